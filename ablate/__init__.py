@@ -1,0 +1,1 @@
+"""Long-context architecture ablations: train, extend and score matched models."""

@@ -1,0 +1,1 @@
+"""Text to token stores to packed batches."""

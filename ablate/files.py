@@ -1,0 +1,90 @@
+"""Atomic writes and versioned JSON: a reader sees a whole file or none."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ablate.errors import require
+
+FORMAT_VERSION = 1
+
+
+@contextmanager
+def atomically(target: Path) -> Iterator[Path]:
+    """Yield a scratch path for a file or folder, and move it to `target` once it is on disk."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield scratch
+        for path in [*scratch.rglob("*"), scratch] if scratch.is_dir() else [scratch]:
+            _flush(path)
+        scratch.replace(target)
+        _flush(target.parent)
+    finally:
+        remove(scratch)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def remove_partial(folder: Path, name: str = "*") -> None:
+    """Delete what a killed writer left. The caller must hold the lock that writers take."""
+    for path in folder.glob(f".{name}.*.partial"):
+        remove(path)
+
+
+def write_record(path: Path, record: dict[str, Any]) -> None:
+    with atomically(path) as scratch:
+        text = json.dumps({"format": FORMAT_VERSION, **record}, indent=1, allow_nan=False)
+        scratch.write_text(text + "\n", encoding="utf-8")
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    record = json.loads(path.read_text(encoding="utf-8"))
+    version = record.pop("format", None)
+    require(
+        version == FORMAT_VERSION,
+        f"{path} has format {version}, but this release reads {FORMAT_VERSION}; upgrade longablate",
+    )
+    return record
+
+
+def append_line(path: Path, row: dict[str, Any]) -> None:
+    """Append to a JSON-lines log. The leading newline closes a line that a kill cut short."""
+    with path.open("a", encoding="utf-8") as log:
+        log.write("\n" + json.dumps(row))
+
+
+def read_lines(path: Path) -> Iterator[dict[str, Any]]:
+    """The whole rows of a log that `append_line` wrote."""
+    if not path.exists():
+        return
+    with path.open(encoding="utf-8") as log:
+        for line in log:
+            try:
+                yield json.loads(line)
+            except json.JSONDecodeError:
+                continue
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

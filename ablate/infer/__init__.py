@@ -1,0 +1,1 @@
+"""Cached inference: prefill, decoding and scoring."""

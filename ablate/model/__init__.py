@@ -1,0 +1,1 @@
+"""One decoder whose ablation axes are fields, with its kernels and accounting."""

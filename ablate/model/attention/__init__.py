@@ -1,0 +1,1 @@
+"""One attention contract and the kernels that fulfil it."""

@@ -1,0 +1,179 @@
+"""Translate between our architecture and the transformers classes that express it exactly."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from ablate.model.config import ModelConfig, Rope
+
+
+class InexpressibleError(Exception):
+    """One side has a feature that the other lacks. Nothing is ever dropped to make it fit."""
+
+
+@dataclass(frozen=True)
+class Family:
+    qk_norm: str
+    norm_order: str
+    has_windows: bool
+    has_rope_per_layer_type: bool = False
+
+
+# Keyed by transformers' `model_type`. Export takes the first that fits.
+FAMILIES = {
+    "llama": Family("none", "pre", has_windows=False),
+    "ministral": Family("none", "pre", has_windows=True),
+    "qwen3": Family("headwise", "pre", has_windows=True),
+    "olmo3": Family("layerwise", "post", has_windows=True, has_rope_per_layer_type=True),
+    "mistral": Family("none", "pre", has_windows=False),
+    "olmo2": Family("layerwise", "post", has_windows=False),
+}
+
+_FIELDS = {
+    "vocab_size": "vocab_size",
+    "width": "hidden_size",
+    "layers": "num_hidden_layers",
+    "heads": "num_attention_heads",
+    "kv_heads": "num_key_value_heads",
+    "mlp_width": "intermediate_size",
+    "norm_eps": "rms_norm_eps",
+    "tie_embeddings": "tie_word_embeddings",
+}
+_WEIGHTS = {
+    "embedding": "model.embed_tokens",
+    "final_norm": "model.norm",
+    "head": "lm_head",
+    "attention.query": "self_attn.q_proj",
+    "attention.key": "self_attn.k_proj",
+    "attention.value": "self_attn.v_proj",
+    "attention.output": "self_attn.o_proj",
+    "attention.query_norm": "self_attn.q_norm",
+    "attention.key_norm": "self_attn.k_norm",
+    "mlp.gate": "mlp.gate_proj",
+    "mlp.up": "mlp.up_proj",
+    "mlp.down": "mlp.down_proj",
+}
+_BLOCK_NORMS = {
+    "pre": {"attention_norm": "input_layernorm", "mlp_norm": "post_attention_layernorm"},
+    "post": {
+        "attention_norm": "post_attention_layernorm",
+        "mlp_norm": "post_feedforward_layernorm",
+    },
+}
+# Options that our decoder has only at these values.
+_FIXED_OPTIONS = {
+    "hidden_act": "silu",
+    "attention_bias": False,
+    "mlp_bias": False,
+    "quantization_config": None,
+    "auto_map": None,
+}
+_FIXED_ROPE_OPTIONS = {
+    "yarn": {"beta_fast": 32, "beta_slow": 1, "truncate": True},
+    "llama3": {"low_freq_factor": 1.0, "high_freq_factor": 4.0},
+}
+_SLIDING, _FULL = "sliding_attention", "full_attention"
+
+
+def transformers_weight_name(name: str, config: ModelConfig) -> str:
+    match = re.fullmatch(r"(?:blocks\.(\d+)\.)?(.+)\.weight", name)
+    assert match is not None
+    layer, module = match.groups()
+    renamed = (_WEIGHTS | _BLOCK_NORMS[config.norm_order])[module]
+    return f"model.layers.{layer}.{renamed}.weight" if layer else f"{renamed}.weight"
+
+
+def to_transformers_config(config: ModelConfig) -> dict[str, Any]:
+    """Keywords for `AutoConfig.for_model`."""
+    config = config.effective()
+    model_type, family = _family_for(config)
+    options = {theirs: getattr(config, ours) for ours, theirs in _FIELDS.items()}
+    options |= {"model_type": model_type, "head_dim": config.head_dim, "pad_token_id": None}
+    options["rope_parameters"] = _rope_to_transformers(config.rope)
+    if family.has_rope_per_layer_type:
+        local = _rope_to_transformers(config.local_rope or config.rope)
+        options["rope_parameters"] = {_FULL: options["rope_parameters"], _SLIDING: local}
+    if family.has_windows:
+        options["layer_types"] = [_SLIDING if s.window else _FULL for s in config.layer_specs]
+    if config.windowed_layers:
+        options["sliding_window"] = config.window
+    if model_type == "qwen3":
+        options["use_sliding_window"] = bool(config.windowed_layers)
+    return options
+
+
+def _family_for(config: ModelConfig) -> tuple[str, Family]:
+    for model_type, family in FAMILIES.items():
+        if (
+            (family.qk_norm, family.norm_order) == (config.qk_norm, config.norm_order)
+            and (family.has_windows or not config.windowed_layers)
+            and (family.has_rope_per_layer_type or config.local_rope is None)
+        ):
+            return model_type, family
+    raise InexpressibleError("no transformers class has this mix of norms, windows and RoPE")
+
+
+def from_transformers_config(options: dict[str, Any]) -> ModelConfig:
+    """`options` is `AutoConfig.to_dict()`, in which transformers has filled in the defaults."""
+    model_type = options["model_type"]
+    if model_type not in FAMILIES:
+        raise InexpressibleError(f"our decoder does not express {model_type} models")
+    for name, value in _FIXED_OPTIONS.items():
+        if options.get(name, value) != value:
+            raise InexpressibleError(f"our decoder does not express {name}={options[name]}")
+    family = FAMILIES[model_type]
+    ropes = options["rope_parameters"]
+    if not family.has_rope_per_layer_type:
+        ropes = {_FULL: ropes, _SLIDING: ropes}
+    windowed = _windowed_layers(options, family)
+    return ModelConfig(
+        **{ours: options[theirs] for ours, theirs in _FIELDS.items()},
+        head_dim=options.get("head_dim")
+        or options["hidden_size"] // options["num_attention_heads"],
+        windowed_layers=windowed or None,
+        window=options["sliding_window"] if windowed else 1,
+        qk_norm=family.qk_norm,  # type: ignore[arg-type]
+        norm_order=family.norm_order,  # type: ignore[arg-type]
+        rope=_rope_from_transformers(ropes[_FULL]),
+        local_rope=_rope_from_transformers(ropes[_SLIDING]),
+    ).effective()
+
+
+def _windowed_layers(options: dict[str, Any], family: Family) -> tuple[int, ...]:
+    if not options.get("sliding_window"):
+        return ()
+    if options["model_type"] == "mistral":  # It windows every layer and ignores layer_types.
+        return tuple(range(options["num_hidden_layers"]))
+    kinds = options["layer_types"] if family.has_windows else []
+    return tuple(layer for layer, kind in enumerate(kinds) if kind == _SLIDING)
+
+
+def _rope_to_transformers(rope: Rope) -> dict[str, Any]:
+    if rope.scaling == "none":
+        return {"rope_type": "default", "rope_theta": rope.theta}
+    options = {"rope_type": rope.scaling, "rope_theta": rope.theta, "factor": float(rope.factor)}
+    if rope.scaling != "linear":
+        options["original_max_position_embeddings"] = rope.original_length
+    return options | _FIXED_ROPE_OPTIONS.get(rope.scaling, {})
+
+
+def _rope_from_transformers(options: dict[str, Any]) -> Rope:
+    scaling = options["rope_type"].replace("default", "none")
+    if scaling not in ("none", "linear", "yarn", "llama3"):
+        raise InexpressibleError(f"our decoder does not express {scaling} RoPE")
+    rope = Rope(
+        theta=float(options["rope_theta"]),
+        scaling=scaling,
+        factor=float(options.get("factor") or 1) if scaling != "none" else 1.0,
+        original_length=options.get("original_max_position_embeddings"),
+    )
+    understood = _rope_to_transformers(rope) | {"type": options["rope_type"]}
+    understood["partial_rotary_factor"] = 1.0
+    if scaling == "yarn":
+        understood["attention_factor"] = rope.gain
+    for name, value in options.items():
+        expected = understood.get(name)
+        is_close = isinstance(expected, float) and abs(expected - (value or 0)) < 1e-6
+        if value != expected and not is_close:
+            raise InexpressibleError(f"our decoder does not express RoPE with {name}={value}")
+    return rope

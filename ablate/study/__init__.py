@@ -1,0 +1,1 @@
+"""Studies: the config schema, the plan of keyed stages, and running it."""

@@ -1,0 +1,146 @@
+import sys
+import types
+
+import pytest
+import torch
+
+from ablate.errors import UsageError
+from ablate.model.attention import blockwise, flash, select
+from ablate.model.attention.contract import Spans
+from tests.reference import naive_attention
+
+CPU = torch.device("cpu")
+KERNELS = [
+    pytest.param(name, marks=[pytest.mark.gpu] if device == "cuda" else [])
+    for name, (device, _) in select.KERNELS.items()
+]
+LAYOUTS = {
+    "one": ((300,), (300,)),
+    "packed": ((70, 70, 1, 200, 3), (70, 70, 1, 200, 3)),
+    "cached": ((1, 90, 5, 5), (150, 290, 5, 77)),
+}
+
+
+def load(name):
+    device, loader = select.KERNELS[name]
+    try:
+        return loader(), torch.device(device), torch.bfloat16 if device == "cuda" else torch.float32
+    except ModuleNotFoundError as error:
+        pytest.skip(str(error))
+
+
+def assert_matches_naive(kernel, device, dtype, layout, kv_heads, window):
+    spans = Spans(*LAYOUTS[layout], device)
+    torch.manual_seed(0)
+    queries, keys = map(sum, LAYOUTS[layout])
+    shapes = [(queries, 4, 64), (keys, kv_heads, 64), (keys, kv_heads, 64)]
+    inputs = [torch.randn(shape, device=device, dtype=dtype) for shape in shapes]
+    upstream = torch.randn(shapes[0], device=device, dtype=dtype)
+
+    def run(attend, precision):
+        leaves = [tensor.to(precision, copy=True).requires_grad_() for tensor in inputs]
+        output = attend(*leaves, spans, window)
+        gradients = torch.autograd.grad(output, leaves, upstream.to(precision))
+        return [tensor.double() for tensor in (output, *gradients)]
+
+    tolerance = 2e-5 if dtype == torch.float32 else 6e-2
+    torch.testing.assert_close(
+        run(kernel, dtype), run(naive_attention, torch.float64), atol=tolerance, rtol=tolerance
+    )
+
+
+@pytest.mark.parametrize("window", [None, 1, 4, 100, 300])
+@pytest.mark.parametrize("kv_heads", [4, 2, 1])
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("name", KERNELS)
+def test_kernel_matches_naive_attention_forward_and_backward(name, layout, kv_heads, window):
+    assert_matches_naive(*load(name), layout, kv_heads, window)
+
+
+@pytest.mark.parametrize("window", [None, 100])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_blockwise_in_bf16(layout, window):
+    assert_matches_naive(blockwise.blockwise_attention, CPU, torch.bfloat16, layout, 2, window)
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_query_nine_sees_keys_six_to_nine_in_a_window_of_four(name):
+    kernel, device, dtype = load(name)
+    zeros = torch.zeros(16, 1, 16, device=device, dtype=dtype)
+    one_hot = torch.eye(16, device=device, dtype=dtype)[:, None]
+    output = kernel(zeros, zeros, one_hot, Spans.of((16,), device), 4)
+    assert output[9, 0].nonzero().flatten().tolist() == [6, 7, 8, 9]
+
+
+def test_windows_and_boundaries_skip_work(monkeypatch):
+    operator, pairs = blockwise._forward_tile, []
+
+    def counting(query, key, *rest, **options):
+        pairs.append(query.shape[0] * query.shape[2] * key.shape[2])
+        return operator(query, key, *rest, **options)
+
+    def pairs_handed_over(lengths, window):
+        pairs.clear()
+        x = torch.zeros(sum(lengths), 1, 8)
+        blockwise.blockwise_attention(x, x, x, Spans.of(lengths, CPU), window)
+        return sum(pairs)
+
+    monkeypatch.setattr(blockwise, "_forward_tile", counting)
+    assert pairs_handed_over((8192,), 512) < 1.3 * 8192 * 512
+    assert pairs_handed_over((1024,) * 8, None) == 8 * 1024**2
+
+
+def fake_flash(version):
+    """The documented conventions of each version, over the naive reference."""
+
+    def varlen(*, q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, **options):
+        assert options["causal"]
+        assert cu_seqlens_q.dtype == cu_seqlens_k.dtype == torch.int32
+        lengths = [tuple(offsets.diff().tolist()) for offsets in (cu_seqlens_q, cu_seqlens_k)]
+        assert [max_seqlen_q, max_seqlen_k] == [max(side) for side in lengths]
+        left = options["window_size"][0]
+        window = None if left == (None if version == 4 else -1) else left + 1
+        assert window is None or window > 0
+        output = naive_attention(q, k, v, Spans(*lengths, CPU), window)
+        return (output, None) if version == 4 else output
+
+    return types.SimpleNamespace(flash_attn_varlen_func=varlen)
+
+
+@pytest.mark.parametrize("window", [None, 4])
+@pytest.mark.parametrize(
+    ("version", "module"), [(2, "flash_attn"), (3, "flash_attn_interface"), (4, "flash_attn.cute")]
+)
+def test_flash_adapters_speak_each_versions_conventions(monkeypatch, version, module, window):
+    monkeypatch.setitem(sys.modules, module, fake_flash(version))
+    assert_matches_naive(flash.flash_attn_kernel(version), CPU, torch.float32, "cached", 2, window)
+
+
+def test_torch_varlen_call_fits_the_installed_signature():
+    meta = torch.device("meta")
+    query, key = (torch.empty(9, heads, 64, device=meta, dtype=torch.bfloat16) for heads in (4, 2))
+    output = flash.torch_varlen_kernel()(query, key, key, Spans.of((4, 5), meta), 3)
+    assert output.shape == query.shape
+
+
+def broken_import():
+    raise ImportError("undefined symbol: _ZN3c10")
+
+
+def ignores_windows():
+    return lambda query, key, value, spans, window: naive_attention(query, key, value, spans, None)
+
+
+@pytest.mark.parametrize("loader", [broken_import, ignores_windows])
+def test_auto_passes_over_a_bad_kernel_and_a_request_for_it_fails(monkeypatch, caplog, loader):
+    monkeypatch.setitem(select.KERNELS, "flash2", ("cpu", loader))
+    choose = select.select_kernel.__wrapped__
+    assert choose("auto", CPU, torch.float32, 16).name == "blockwise"
+    assert "flash2" in caplog.text
+    with pytest.raises(UsageError, match="flash2"):
+        choose("flash2", CPU, torch.float32, 16)
+
+
+def test_a_gpu_kernel_on_the_cpu_is_an_error():
+    with pytest.raises(UsageError, match="torch_varlen runs only on cuda"):
+        select.select_kernel("torch_varlen", CPU, torch.bfloat16, 64)
