@@ -1,7 +1,13 @@
 """Slow, obvious implementations for the tests to compare against."""
 
+from functools import cache
+
 import torch
 
+from ablate.data.config import Source
+from ablate.data.readers import Document
+from ablate.data.store import TokenStore, write_store
+from ablate.data.tokenizer import Tokenizer
 from ablate.model.attention.contract import Spans
 from ablate.model.initialisation import initial_model
 
@@ -27,8 +33,7 @@ def logits(model, tokens, lengths=None, kernel=naive_attention):
     lengths = lengths or (len(tokens),)
     spans = Spans.of(tuple(lengths), tokens.device)
     positions = torch.cat([torch.arange(length) for length in lengths]).to(tokens.device)
-    hidden = model(tokens, positions, lambda q, k, v, window: kernel(q, k, v, spans, window))
-    return hidden @ model.output_weight.T
+    return model(tokens, positions, lambda q, k, v, window: kernel(q, k, v, spans, window))
 
 
 def lively_model(config, seed=0):
@@ -43,3 +48,16 @@ def lively_model(config, seed=0):
 
 def random_tokens(count, vocab_size=576, seed=0):
     return torch.randint(vocab_size, (count,), generator=torch.Generator().manual_seed(seed))
+
+
+def store_of(folder, texts, spans=None, **source_options):
+    """A token store in which each byte is a token."""
+    source = Source(files=("unused",), **{"validation_share": 0, **source_options})
+    documents = map(Document, texts, spans or [None] * len(texts))
+    write_store(folder, documents, byte_tokenizer(), source)
+    return TokenStore(folder)
+
+
+@cache
+def byte_tokenizer():
+    return Tokenizer.of_bytes()

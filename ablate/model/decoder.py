@@ -1,12 +1,13 @@
 """The decoder: RMSNorm, SwiGLU and RoPE over packed tokens, with no batch dimension."""
 
 from collections.abc import Callable
+from typing import cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ablate.model.config import ModelConfig
+from ablate.model.config import LayerSpec, ModelConfig
 from ablate.model.rope import Rotation, rotate, rotation
 
 Attend = Callable[[Tensor, Tensor, Tensor, int | None], Tensor]
@@ -22,6 +23,12 @@ class RMSNorm(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         normed = F.rms_norm(x.float(), self.weight.shape, self.weight.float(), self.eps)
         return normed.to(x.dtype)
+
+
+def _for_matmul(x: Tensor) -> Tensor:
+    """Cast once where autocast would cast, and keep, one copy for each projection."""
+    device = x.device.type
+    return x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else x
 
 
 def linear(inputs: int, outputs: int) -> nn.Linear:
@@ -64,6 +71,13 @@ class GroupedAttention(nn.Module):
         """Turn `memory` into a kernel's inputs."""
         return keys, values
 
+    def decode(self, query: Tensor, cached: tuple[Tensor, ...], mask: Tensor | None) -> Tensor:
+        """One query a row against cached `memory` of shape (rows, heads, tokens, dim)."""
+        keys, values = cached
+        # A group's heads act as several queries of one head, which reads the cache once.
+        folded = query.unflatten(1, (keys.shape[1], -1))
+        return F.scaled_dot_product_attention(folded, keys, values, mask).flatten(1, 2)
+
 
 class SwiGLU(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
@@ -92,7 +106,7 @@ class Block(nn.Module):
         return self.after_attention(x, attend(query, key, value, window))
 
     def attention_input(self, x: Tensor) -> Tensor:
-        return self.attention_norm(x) if self.is_pre_norm else x
+        return _for_matmul(self.attention_norm(x) if self.is_pre_norm else x)
 
     def before_attention(self, x: Tensor, by: Rotation) -> tuple[Tensor, Tensor, Tensor]:
         x = self.attention_input(x)
@@ -103,9 +117,9 @@ class Block(nn.Module):
         mixed = self.attention.output(attended.flatten(1))
         if self.is_pre_norm:
             x = x + mixed
-            return x + self.mlp(self.mlp_norm(x))
+            return x + self.mlp(_for_matmul(self.mlp_norm(x)))
         x = x + self.attention_norm(mixed)
-        return x + self.mlp_norm(self.mlp(x))
+        return x + self.mlp_norm(self.mlp(_for_matmul(x)))
 
 
 class Decoder(nn.Module):
@@ -128,16 +142,25 @@ class Decoder(nn.Module):
     def output_weight(self) -> Tensor:
         return (self.head or self.embedding).weight
 
+    def layers(self) -> list[tuple[Block, LayerSpec]]:
+        blocks = cast(list[Block], self.blocks)
+        return list(zip(blocks, self.config.layer_specs, strict=True))
+
     def rotations(self, positions: Tensor) -> list[Rotation]:
         """Each layer's rotation, computed once for all the layers that share it."""
         ropes = [spec.rope for spec in self.config.layer_specs]
         shared = {rope: rotation(rope, self.config.head_dim, positions) for rope in set(ropes)}
         return [shared[rope] for rope in ropes]
 
-    def forward(self, tokens: Tensor, positions: Tensor, attend: Attend) -> Tensor:
-        """Final hidden states. Callers apply `output_weight` to the rows that they need."""
+    def forward(
+        self,
+        tokens: Tensor,
+        positions: Tensor,
+        attend: Attend,
+        readout: Callable[[Tensor, Tensor], Tensor] = F.linear,
+    ) -> Tensor:
+        """`readout` takes the final states and the output weight, so a loss needs no logits."""
         x = self.embedding(tokens)
-        layers = zip(self.blocks, self.rotations(positions), self.config.layer_specs, strict=True)
-        for block, by, spec in layers:
+        for (block, spec), by in zip(self.layers(), self.rotations(positions), strict=True):
             x = block(x, by, attend, spec.window)
-        return self.final_norm(x)
+        return readout(_for_matmul(self.final_norm(x)), self.output_weight)

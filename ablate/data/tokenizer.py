@@ -1,0 +1,74 @@
+"""A transformers tokenizer, with the study's rules for special tokens."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from ablate.errors import UsageError, require
+
+
+class Tokenizer:
+    def __init__(self, backend: Any, add_bos: bool = False) -> None:
+        require(backend.eos_token_id is not None, "the tokenizer has no EOS token; use another")
+        require(
+            not add_bos or backend.bos_token_id is not None,
+            "the tokenizer has no BOS token; set tokenizer.add_bos=false",
+        )
+        self.backend = backend
+        self.prefix: list[int] = [backend.bos_token_id] if add_bos else []
+        self.eos: int = backend.eos_token_id
+
+    @classmethod
+    def load(cls, name: str | Path, revision: str | None = None, add_bos: bool = False) -> Self:
+        from transformers import AutoTokenizer
+
+        try:
+            backend = AutoTokenizer.from_pretrained(
+                name, revision=revision, trust_remote_code=False
+            )
+        except (OSError, ValueError) as error:
+            raise UsageError(
+                f"cannot load the tokenizer {name} ({str(error).splitlines()[0]}); give a hub name "
+                "or a folder, or run `ablate data` on a machine that reaches the hub"
+            ) from error
+        return cls(backend, add_bos)
+
+    @classmethod
+    def of_bytes(cls, words: Sequence[str] = ()) -> Self:
+        """One token for each byte and each of `words`. It needs no download."""
+        import tokenizers
+        from transformers import PreTrainedTokenizerFast
+
+        byte_level = tokenizers.pre_tokenizers.ByteLevel
+        vocabulary = {symbol: index for index, symbol in enumerate(sorted(byte_level.alphabet()))}
+        core = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, merges=[]))
+        core.pre_tokenizer = byte_level(add_prefix_space=False, use_regex=False)
+        core.decoder = tokenizers.decoders.ByteLevel()
+        core.add_tokens(list(words))
+        return cls(PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<eos>"))
+
+    def __len__(self) -> int:
+        return len(self.backend)
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """No BOS or EOS is added, and text that spells a special token stays text."""
+        return self._call(texts, split_special_tokens=True)["input_ids"]
+
+    def offsets(self, texts: Sequence[str]) -> list[list[tuple[int, int]]]:
+        """The [start, end) characters of each token of `encode`."""
+        require(self.backend.is_fast, "this tokenizer gives no character offsets; use a fast one")
+        encoded = self._call(texts, split_special_tokens=True, return_offsets_mapping=True)
+        return encoded["offset_mapping"]
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return self.backend.decode(list(tokens), clean_up_tokenization_spaces=False)
+
+    def _call(self, texts: Sequence[str], **options: Any) -> Any:
+        return self.backend(
+            list(texts),
+            add_special_tokens=False,
+            return_attention_mask=False,
+            return_token_type_ids=False,
+            verbose=False,
+            **options,
+        )

@@ -1,0 +1,142 @@
+"""Generations and log-likelihoods from one prefill of each context."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ablate.infer.decode import generate
+from ablate.infer.prefill import Context, Extension, Prefiller
+from ablate.infer.sharing import group_by_prefix
+from ablate.model.accounting import kv_cache_bytes
+from ablate.model.attention.select import select_kernel
+from ablate.model.decoder import Decoder
+from ablate.model.readout import target_log_probs
+
+Tokens = Sequence[int]
+Completion = tuple[int, list[int], float, bool]
+"""The prompt's index, its generation, the gold's log-likelihood, and whether the gold is greedy."""
+
+MAX_BATCH_ROWS = 64
+
+
+class Engine:
+    def __init__(
+        self,
+        model: Decoder,
+        device: torch.device,
+        dtype: torch.dtype,
+        kernel: str = "auto",
+        chunk_tokens: int | None = None,
+        batch_bytes: int | None = None,
+    ) -> None:
+        self.model = model.to(device, dtype).requires_grad_(False)
+        self.kernel = select_kernel(kernel, device, dtype, model.config.head_dim)
+        is_gpu = device.type == "cuda"
+        self._prefiller = Prefiller(
+            self.model, self.kernel.attend, chunk_tokens or (16_384 if is_gpu else 4096)
+        )
+        # Decoding copies the contexts once, and a pass needs room of its own.
+        self._batch_bytes = batch_bytes or (
+            torch.cuda.mem_get_info(device)[0] // 4 if is_gpu else 1 << 30
+        )
+
+    @torch.inference_mode()
+    def complete(
+        self,
+        prompts: Sequence[Tokens],
+        golds: Sequence[Tokens],
+        new_tokens: int,
+        is_finished: Callable[[list[int]], bool] = lambda _: False,
+    ) -> Iterator[Completion]:
+        """Yield each prompt's results when they are ready, in any order. A gold may be empty."""
+        groups = group_by_prefix(prompts)
+        group_of = {member: i for i, group in enumerate(groups) for member in group.members}
+        sizes = {i: len(prompts[i]) + max(new_tokens, len(golds[i])) for i in group_of}
+        prefixes: dict[int, Context] = {}
+        for batch in self._batches(sizes):
+            needed = dict.fromkeys(group_of[index] for index in batch)
+            prefixes = {i: prefixes[i] for i in needed if i in prefixes}
+            missing = [i for i in needed if i not in prefixes]
+            fresh = [prompts[groups[i].members[0]][: groups[i].shared] for i in missing]
+            prefixes.update(zip(missing, self._start(fresh)[0], strict=True))
+            starts = [prefixes[group_of[index]] for index in batch]
+            yield from self._complete_batch(batch, starts, prompts, golds, new_tokens, is_finished)
+
+    def _complete_batch(
+        self,
+        batch: list[int],
+        starts: list[Context],
+        prompts: Sequence[Tokens],
+        golds: Sequence[Tokens],
+        new_tokens: int,
+        is_finished: Callable[[list[int]], bool],
+    ) -> Iterator[Completion]:
+        contexts, states = self._prefiller.extend(
+            [Extension(s, prompts[i][s.length :], 1) for i, s in zip(batch, starts, strict=True)]
+        )
+        if not states.isfinite().all():
+            raise FloatingPointError("the model's outputs are not finite, so it cannot be scored")
+        scores = self._score_golds(contexts, states, [golds[index] for index in batch])
+        if not new_tokens:
+            yield from ((index, [], *scores[row]) for row, index in enumerate(batch))
+            return
+        for row, tokens in generate(self.model, contexts, states, new_tokens, is_finished):
+            yield batch[row], tokens, *scores[row]
+
+    @torch.inference_mode()
+    def token_losses(self, sequences: Sequence[Tokens]) -> list[NDArray[np.float32]]:
+        """For each sequence, the loss in nats of every token after the first."""
+        losses = []
+        for batch in self._batches(dict(enumerate(map(len, sequences)))):
+            targets = [sequences[index][1:] for index in batch]
+            _, states = self._start([sequences[index][:-1] for index in batch], with_states=True)
+            losses += [-log_probs.numpy() for log_probs, _ in self._read(states, targets)]
+        return losses
+
+    def _start(
+        self, sequences: Sequence[Tokens], with_states: bool = False
+    ) -> tuple[list[Context], Tensor]:
+        empty = Context.empty(self.model)
+        return self._prefiller.extend(
+            [Extension(empty, tokens, len(tokens) * with_states) for tokens in sequences]
+        )
+
+    def _score_golds(
+        self, contexts: list[Context], states: Tensor, golds: list[Tokens]
+    ) -> list[tuple[float, bool]]:
+        fed = [gold[:-1] for gold in golds]
+        extensions = [Extension(c, t, len(t)) for c, t in zip(contexts, fed, strict=True)]
+        later = self._prefiller.extend(extensions)[1].split([len(tokens) for tokens in fed])
+        first = [state[None][: len(gold)] for state, gold in zip(states, golds, strict=True)]
+        predicting = torch.cat(list(chain(*zip(first, later, strict=True))))
+        return [
+            (log_probs.sum().item(), bool(is_greedy.all()))
+            for log_probs, is_greedy in self._read(predicting, golds)
+        ]
+
+    def _read(self, states: Tensor, targets: Sequence[Tokens]) -> Iterator[tuple[Tensor, Tensor]]:
+        flat = torch.cat([torch.tensor(tokens, dtype=torch.long) for tokens in targets])
+        results = target_log_probs(states, self.model.output_weight, flat.to(states.device))
+        sizes = [len(tokens) for tokens in targets]
+        log_probs, is_greedy = (result.cpu().split(sizes) for result in results)
+        return zip(log_probs, is_greedy, strict=True)
+
+    def _batches(self, sizes: dict[int, int]) -> Iterator[list[int]]:
+        """Consecutive indices whose caches, padded to the longest, fit the memory budget."""
+        value_bytes = self.model.output_weight.element_size()
+        batch: list[int] = []
+        largest = 0
+        for index, tokens in sizes.items():
+            size = kv_cache_bytes(self.model.config, tokens, value_bytes)
+            is_full = (len(batch) + 1) * max(largest, size) > self._batch_bytes
+            if batch and (is_full or len(batch) == MAX_BATCH_ROWS):
+                yield batch
+                batch, largest = [], 0
+            batch.append(index)
+            largest = max(largest, size)
+        if batch:
+            yield batch
