@@ -17,6 +17,7 @@ class Tokenizer:
         self.backend = backend
         self.prefix: list[int] = [backend.bos_token_id] if add_bos else []
         self.eos: int = backend.eos_token_id
+        self.end_tokens = frozenset([self.eos])
 
     @classmethod
     def load(cls, name: str | Path, revision: str | None = None, add_bos: bool = False) -> Self:
@@ -53,6 +54,14 @@ class Tokenizer:
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """No BOS or EOS is added, and text that spells a special token stays text."""
         return self._call(texts, split_special_tokens=True)["input_ids"]
+
+    def encode_chat(self, texts: Sequence[str]) -> list[list[int]]:
+        require(self.backend.chat_template, "the tokenizer has no chat template; drop eval.chat")
+        turns = [[{"role": "user", "content": text}] for text in texts]
+        rendered = self.backend.apply_chat_template(
+            turns, tokenize=False, add_generation_prompt=True
+        )
+        return self._call(rendered, split_special_tokens=False)["input_ids"]
 
     def offsets(self, texts: Sequence[str]) -> list[list[tuple[int, int]]]:
         """The [start, end) characters of each token of `encode`."""

@@ -89,7 +89,9 @@ class Prefiller:
         for layer, (block, spec) in enumerate(model.layers()):
             by, normed = rotations[layer], block.attention_input(x)
             fresh = zip(*(t.split(sizes) for t in block.attention.memory(normed, by)), strict=True)
-            visible = [(*p.context.layers[layer], new) for p, new in zip(pieces, fresh, strict=True)]
+            visible = [
+                (*p.context.layers[layer], new) for p, new in zip(pieces, fresh, strict=True)
+            ]
             kept.append([_still_visible(segments, spec.window) for segments in visible])
             queries = sizes
             if layer == model.config.layers - 1:

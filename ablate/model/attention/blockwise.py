@@ -100,7 +100,12 @@ class _BlockwiseAttention(torch.autograd.Function):
             k, v = map(run.key_view, (key, value))
             for rows, columns, is_causal, bias, merges in run.tiles:
                 tile_out, tile_lse = _forward_tile(
-                    q[:, :, rows], k[:, :, columns], v[:, :, columns], 0.0, is_causal, attn_mask=bias
+                    q[:, :, rows],
+                    k[:, :, columns],
+                    v[:, :, columns],
+                    0.0,
+                    is_causal,
+                    attn_mask=bias,
                 )
                 if merges:
                     share = torch.sigmoid(tile_lse - lse[:, :, rows])[..., None]

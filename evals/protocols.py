@@ -1,0 +1,43 @@
+"""All that a task needs from a model and its tokenizer."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Tokens = Sequence[int]
+
+
+class Tokenizer(Protocol):
+    prefix: list[int]
+    """What starts every sequence: BOS, or nothing."""
+    eos: int
+    end_tokens: frozenset[int]
+    """Any of these ends a reply."""
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """Tokens of each text, with no special token added."""
+
+    def encode_chat(self, texts: Sequence[str]) -> list[list[int]]:
+        """Each text as a user's turn in the chat template, ready for the reply."""
+
+    def offsets(self, texts: Sequence[str]) -> list[list[tuple[int, int]]]:
+        """The [start, end) characters of each token of `encode`."""
+
+    def decode(self, tokens: Tokens) -> str: ...
+
+
+class LanguageModel(Protocol):
+    def complete(
+        self,
+        prompts: Sequence[Tokens],
+        golds: Sequence[Tokens],
+        new_tokens: int,
+        is_finished: Callable[[list[int]], bool],
+    ) -> Iterator[tuple[int, list[int], float, bool]]:
+        """For each prompt, in any order: its index, its greedy continuation, the log-likelihood
+        of its gold continuation, and whether that is the greedy one."""
+
+    def token_losses(self, sequences: Sequence[Tokens]) -> list[NDArray[np.float32]]:
+        """For each sequence, the loss in nats of every token after the first."""

@@ -1,0 +1,93 @@
+"""The two forms of source, and what they share."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+from typing import Any, TypeVar
+
+from evals.assets import Asset
+from evals.task import Record, Task
+
+T = TypeVar("T")
+
+DEPTHS = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
+
+
+@dataclass(frozen=True)
+class Request:
+    task: Task
+    length: int
+    data: Path
+    """The folder that holds assets."""
+
+    def __getitem__(self, option: str) -> Any:
+        return self.task.options[option]
+
+    def random(self, *purpose: object) -> Random:
+        """A stream that is the same in every process, and for every model."""
+        options = sorted(self.task.options.items())
+        return Random(repr((self.task.source, options, purpose)))
+
+    def sample(self, keys: Iterable[T], count: int | None = None) -> list[T]:
+        """A fixed random choice of distinct keys. A larger sample contains a smaller one."""
+        ranked = sorted(set(keys), key=lambda key: hashlib.sha256(str(key).encode()).digest())
+        return ranked[: self.task.samples if count is None else count]
+
+
+def _no_assets(_: Request) -> Sequence[Asset]:
+    return ()
+
+
+@dataclass(frozen=True)
+class Generated:
+    """Draws context number `index` at any `size`, with one record for each question on it."""
+
+    draw: Callable[[Request, int, int], list[Record]]
+    smallest: int = 1
+    assets: Callable[[Request], Sequence[Asset]] = _no_assets
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Reads records whose contexts are given. One that is too long is cut, and counted."""
+
+    records: Callable[[Request], Iterator[Record]]
+    assets: Callable[[Request], Sequence[Asset]] = _no_assets
+
+
+def texts(lines: Iterable[str]) -> list[dict[str, Any]]:
+    return [{"text": line} for line in lines]
+
+
+def place_at(filler: Sequence[T], placed: Sequence[tuple[float, T]]) -> list[T]:
+    """Insert each thing at its depth: 0 is before all the filler, and 1 after it."""
+    mixed = list(filler)
+    for depth, thing in reversed(sorted(placed, key=lambda pair: pair[0])):
+        mixed.insert(round(depth * len(filler)), thing)
+    return mixed
+
+
+def nearest_depth(share: float) -> float:
+    return min(DEPTHS, key=lambda depth: abs(depth - share))
+
+
+def uuid(random: Random) -> str:
+    digits = f"{random.getrandbits(128):032x}"
+    return "-".join(digits[a:b] for a, b in ((0, 8), (8, 12), (12, 16), (16, 20), (20, 32)))
+
+
+def distinct(draw: Callable[[], T], count: int) -> list[T]:
+    found: dict[T, None] = {}
+    while len(found) < count:
+        found[draw()] = None
+    return list(found)
+
+
+_SYLLABLES = [consonant + vowel for consonant in "bdfgklmnprstvz" for vowel in "aeiou"]
+
+
+def invented_words(random: Random, count: int, syllables: int = 4) -> list[str]:
+    """Distinct and equally long, so that none contains another."""
+    return distinct(lambda: "".join(random.choices(_SYLLABLES, k=syllables)), count)

@@ -1,0 +1,89 @@
+"""A task is a source of records, a prompt and a way to score. Imports quickly."""
+
+from dataclasses import dataclass, field
+from string import Formatter
+from typing import Any, Literal
+
+from evals.errors import TaskError
+
+Kind = Literal[
+    "qa", "json_kv", "summary", "icl", "choice", "ruler", "ruler_any", "rerank", "asqa", "qampari",
+    "perplexity",
+]  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    source: str
+    """A name in `evals.sources.SOURCES`."""
+    kind: Kind = "qa"
+    metrics: tuple[str, ...] = ("substring_exact_match",)
+    """The metrics that enter the category's mean. All of a kind's metrics are recorded."""
+    category: str = "custom"
+    options: dict[str, Any] = field(default_factory=dict)
+    """Passed to the source."""
+    file: str | None = None
+    """A JSONL file of the user's own records."""
+    samples: int = 100
+    template: str = "{demos}{context}\n\nQuestion: {question}"
+    part: str = "{text}"
+    """Template of one piece of the context, such as a passage. It also has `{number}`."""
+    separator: str = "\n\n"
+    demo: str = "Question: {question}\nAnswer: {answer}\n\n"
+    shots: int = 0
+    cue: str = "\nAnswer:"
+    """Ends the prompt, so that a base model continues with the answer."""
+    answer_prefix: str = " "
+    new_tokens: int = 20
+    stop: tuple[str, ...] = ()
+    likelihood: bool = True
+    """Also score the gold answer's log-likelihood."""
+    chat: bool = False
+    """Whether `eval.chat=true` puts this task in the model's chat template."""
+    grader: Literal["judge_qa", "judge_summary", "citations"] | None = None
+    """A model that scores the output. Without one configured, `metrics` stand alone."""
+
+    def __post_init__(self) -> None:
+        if self.samples < 1 or self.shots < 0:
+            raise TaskError("samples must be 1 or more, and shots 0 or more")
+        if self.kind != "perplexity" and self.new_tokens < 1:
+            raise TaskError("new_tokens must be 1 or more")
+        if "context" not in placeholders(self.template):
+            raise TaskError("the template has no {context}, so the model would never see it")
+        for template in (self.part, self.demo, self.cue):
+            placeholders(template)
+
+
+def placeholders(template: str) -> set[str]:
+    try:
+        names = {name for _, name, _, _ in Formatter().parse(template) if name is not None}
+    except ValueError:
+        names = {""}
+    if not all(name.isidentifier() for name in names):
+        raise TaskError(f"{template!r} has a brace that is not a {{field}}; double it to keep it")
+    return names
+
+
+@dataclass(frozen=True)
+class Record:
+    """One question, as every source gives it."""
+
+    parts: list[dict[str, Any]]
+    """The context: one text, or passages that `Task.part` renders and that are cut whole."""
+    fields: dict[str, Any]
+    answers: Any
+    """As `evals.score` takes them for the task's kind."""
+    cluster: str
+    """Records that share a question or a context share this, since they are not independent."""
+    gold: str | None = None
+    """The ideal reply, where it is not the first answer."""
+    depth: float | None = None
+    demos: tuple["Record", ...] = ()
+    grading: dict[str, Any] = field(default_factory=dict)
+    """What a grader needs, such as key points."""
+
+    @property
+    def ideal_reply(self) -> str:
+        first = self.gold if self.gold is not None else self.answers[0]
+        return first if isinstance(first, str) else first[0]

@@ -1,0 +1,148 @@
+import json
+import re
+import shutil
+import tarfile
+from collections import Counter
+
+import pytest
+
+from evals import TaskError
+from evals.assets import HelmetFile, HubSplit, fetch
+from evals.catalog import assets_of, bundled, resolve_tasks
+from evals.metrics import score_reply
+from evals.prompts import OMISSION
+
+HELMET = [name for name in bundled() if name.startswith("helmet_")]
+
+
+@pytest.mark.parametrize("name", HELMET)
+def test_helmet_tasks_read_the_documented_layout(build, data, name):
+    task, items, prompts = build(name, 8192)
+    assert all(asset.path(data).exists() for asset in assets_of(task, 8192, data))
+    assert len(items) >= 3
+    for item, prompt in zip(items, prompts, strict=True):
+        assert len(item.prompt) + task.new_tokens <= 8192
+        assert prompt.endswith((":", " is", " are"))
+        assert score_reply(task.kind, "zzz", item.answers)[task.metrics[0]] == 0
+        assert task.grader != "judge_summary" or item.grading["keypoints"]
+
+
+def test_helmet_has_seven_categories_at_five_lengths(data):
+    tasks = resolve_tasks(HELMET, {})
+    assert Counter(task.category for task in tasks) == {
+        "recall": 4, "rag": 4, "rerank": 1, "icl": 5, "long_qa": 3, "summary": 2, "cite": 2,
+    }  # fmt: skip
+    assert (
+        assets_of(tasks[4], 131072, data)[0].name == "kilt/nq-dev-multikilt_1000_k1000_dep6.jsonl"
+    )
+    with pytest.raises(TaskError, match="not at 4096"):
+        assets_of(tasks[4], 4096, data)
+
+
+def test_rag_keeps_all_rows_of_a_question_with_the_same_demos(build):
+    _, items, prompts = build("helmet_popqa", 8192, samples=100)
+    assert Counter(item.cluster for item in items) == {f"asked {n}?": 6 for n in range(1, 6)}
+    assert [item.depth for item in items[:6]] == [0, 0.2, 0.4, 0.6, 0.8, 1]
+    [asked] = {tuple(re.findall("Question: (.*)", prompt)) for prompt in prompts[:6]}
+    assert len(set(asked)) == 3
+
+
+def test_cut_passages_leave_the_labels_and_are_counted(build):
+    _, items, prompts = build("helmet_msmarco", 8192)
+    shown = re.findall(r"\[(\d+)\] w{200}", prompts[0])
+    assert 20 < len(shown) < 50
+    assert list(items[0].answers) == shown
+    assert items[0].is_truncated
+    assert items[0].lost_answer
+
+
+def test_books_lose_their_end_and_short_ones_are_left_out(build):
+    _, items, prompts = build("helmet_narrativeqa", 8192, samples=100)
+    assert len(items) == 3
+    assert len(items[0].prompt) == 8192 - 100
+    assert re.search(rf"Story:\nBook 0\..*{re.escape(OMISSION)}\n\nQuestion: test 2", prompts[0])
+
+
+def test_icl_shots_are_balanced_and_labels_are_drawn_afresh(build):
+    _, items, prompts = build("helmet_trec_coarse", 8192, samples=8)
+    mappings = set()
+    for item, prompt in zip(items, prompts, strict=True):
+        shots = Counter(re.findall(r"(\d)r\d+\nlabel: (\d)", prompt))
+        assert list(shots.values()) == [100] * 4
+        assert item.answers == [dict(list(shots))[item.cluster[0]]]
+        mappings.add(frozenset(shots))
+    assert len(mappings) > 1
+
+
+ROWS = [
+    {"context": f"Code {n} is {n}{n}.", "question": f"Code {n}?", "answer": n * 11} for n in (1, 2)
+]
+CLEAN = "\n".join(map(json.dumps, ROWS))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [CLEAN, "\ufeff" + CLEAN.replace("\n", "\r\n\r\n"), CLEAN.replace('"question"', '"Question"')],
+)
+def test_a_users_task_from_jsonl(build, tmp_path, content):
+    (tmp_path / "t.jsonl").write_text(content, encoding="utf-8")
+    _, items, prompts = build("mine", 100, file=str(tmp_path / "t.jsonl"), shots=1)
+    assert prompts == (
+        "Question: Code 1?\nAnswer: 11\n\nCode 2 is 22.\n\nQuestion: Code 2?\nAnswer:",
+    )
+    assert items[0].answers == ["22"]
+
+
+def test_an_overlong_prompt_is_flagged_when_it_loses_its_answer(build, tmp_path):
+    row = {"context": "filler " * 20 + "gold", "question": "?", "answers": ["gold"]}
+    (tmp_path / "t.jsonl").write_text(json.dumps(row))
+    _, [item], _ = build("mine", 64, file=str(tmp_path / "t.jsonl"), new_tokens=8)
+    assert (len(item.prompt), item.is_truncated, item.lost_answer) == (56, True, True)
+
+
+@pytest.mark.parametrize(
+    ("content", "changes", "message"),
+    [
+        ("title\n" + CLEAN, {}, "line 1 is not a JSON object"),
+        ('{"context": "c", "question": "q", "answers": []}', {}, "line 1: `answers`"),
+        (CLEAN, {"template": "{context} {hint}"}, r"uses \{hint\}"),
+        (CLEAN, {"template": "{question}"}, r"no \{context\}"),
+        (CLEAN, {"template": "{context.__class__}"}, "brace"),
+        (CLEAN, {"metrics": "NDCG@10"}, "has no NDCG@10"),
+        (CLEAN, {"shot": 1}, "no field 'shot'"),
+        (CLEAN, {"like": "mine"}, "`like` itself"),
+        (CLEAN, {"like": "ragg"}, "did you mean rag"),
+    ],
+)
+def test_bad_tasks_name_the_cause(build, tmp_path, content, changes, message):
+    (tmp_path / "t.jsonl").write_text(content)
+    with pytest.raises(TaskError, match=message):
+        build("mine", 100, file=str(tmp_path / "t.jsonl"), **changes)
+
+
+def test_changing_a_format_changes_every_task_like_it():
+    tasks = resolve_tasks(["helmet_popqa", "synthetic_rag"], {"rag": {"cue": "\nReply:"}})
+    assert [task.cue for task in tasks] == ["\nReply:"] * 2
+    with pytest.raises(TaskError, match=r"no task in eval\.tasks uses"):
+        resolve_tasks(["toy_recall"], {"rag": {"shots": 0}})
+
+
+def test_fetch_keeps_only_the_wanted_files_of_the_archive(data, tmp_path, monkeypatch):
+    with tarfile.open(tmp_path / "data.tar.gz", "w:gz") as archive:
+        archive.add(data / "data", "data")
+    monkeypatch.setattr(
+        "huggingface_hub.hf_hub_download", lambda *_, **__: tmp_path / "data.tar.gz"
+    )
+    wanted, target = HelmetFile("json_kv/test_k105_dep6.jsonl"), tmp_path / "out"
+    fetch([wanted], target)
+    assert [path for path in target.rglob("*") if path.is_file()] == [wanted.path(target)]
+    with pytest.raises(TaskError, match="cannot fetch absent"):
+        fetch([HelmetFile("absent.jsonl")], target)
+
+
+def test_fetch_saves_a_split_through_the_datasets_library(data, tmp_path, monkeypatch):
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(data / "hub/CogComp/trec/default", tmp_path / "local")
+    fetch([split := HubSplit("local", "test")], tmp_path / "out")
+    assert list(split.rows(tmp_path / "out")) == list(HubSplit("CogComp/trec", "test").rows(data))
