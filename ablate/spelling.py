@@ -70,6 +70,11 @@ def parse_choice(value: Any) -> Any:
     return "none" if word in ("none", "null", "false", "off", "no") else word
 
 
+def parse_optional(value: Any) -> Any:
+    """`off`, `none` and 0 all leave a setting out."""
+    return None if parse_choice(value) in ("none", "0") else value
+
+
 def parse_list(value: Any) -> Any:
     """A single value where a list is expected is a list of one."""
     if value is None:
@@ -88,8 +93,17 @@ def format_count(count: float) -> str:
     return f"{count:.4g}"
 
 
+def format_bytes(count: float) -> str:
+    return next(
+        f"{count / size:.3g} {unit}"
+        for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1))
+        if count >= 0.9995 * size or size == 1
+    )
+
+
 Length = Annotated[int, Spelled(parse_length)]
 Lengths = Annotated[tuple[Length, ...], Spelled(parse_list)]
 Count = Annotated[int, Spelled(parse_count)]
 Share = Annotated[float, Spelled(parse_share)]
+OPTIONAL = Spelled(parse_optional)
 CHOICE = Spelled(parse_choice)

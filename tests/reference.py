@@ -9,7 +9,7 @@ from ablate.data.readers import Document
 from ablate.data.store import TokenStore, write_store
 from ablate.data.tokenizer import Tokenizer
 from ablate.model.attention.contract import Spans
-from ablate.model.initialisation import initial_model
+from ablate.model.initialisation import build_model, initial_weights
 
 
 def naive_attention(query, key, value, spans, window):
@@ -34,6 +34,10 @@ def logits(model, tokens, lengths=None, kernel=naive_attention):
     spans = Spans.of(tuple(lengths), tokens.device)
     positions = torch.cat([torch.arange(length) for length in lengths]).to(tokens.device)
     return model(tokens, positions, lambda q, k, v, window: kernel(q, k, v, spans, window))
+
+
+def initial_model(config, stream, std=0.02):
+    return build_model(config, initial_weights(stream, std))
 
 
 def lively_model(config, seed=0):

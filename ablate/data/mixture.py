@@ -30,6 +30,9 @@ class Batch:
         starts = np.cumsum(self.lengths) - self.lengths
         return np.arange(len(self.tokens)) - np.repeat(starts, self.lengths)
 
+    def without_targets(self) -> "Batch":
+        return Batch(self.tokens, np.full_like(self.targets, IGNORED), self.lengths)
+
     @property
     def target_count(self) -> int:
         return int((self.targets != IGNORED).sum())

@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from ablate.infer.prefill import Context, Memory, joined, token_count
+from ablate.infer.prefill import Context, joined, token_count
+from ablate.infer.quantise import Codec
 from ablate.model.decoder import Decoder
+from ablate.model.projections import Memory
 
 
 class LayerCache:
@@ -47,8 +49,8 @@ class LayerCache:
 
 
 class DecodeBatch:
-    def __init__(self, model: Decoder, contexts: Sequence[Context], steps: int) -> None:
-        self._model = model
+    def __init__(self, model: Decoder, contexts: Sequence[Context], steps: int, codec: Codec) -> None:
+        self._model, self._codec = model, codec
         self._positions = torch.tensor(
             [context.length for context in contexts], device=model.output_weight.device
         )
@@ -63,7 +65,8 @@ class DecodeBatch:
         rotations = self._model.rotations(self._positions)
         for (block, _), by, cache in zip(self._model.layers(), rotations, self.caches, strict=True):
             normed = block.attention_input(x)
-            memory, mask = cache.append(block.attention.memory(normed, by))
+            stored, mask = cache.append(self._codec.encode(block.attention.memory(normed, by)))
+            memory = self._codec.decode(stored, x.dtype)
             attended = block.attention.decode(block.attention.queries(normed, by), memory, mask)
             x = block.after_attention(x, attended)
         self._positions += 1
@@ -77,6 +80,7 @@ class DecodeBatch:
 
 def generate(
     model: Decoder,
+    codec: Codec,
     contexts: Sequence[Context],
     states: Tensor,
     new_tokens: int,
@@ -96,7 +100,7 @@ def generate(
                     yield row, outputs[row]
         if not active:
             return
-        batch = batch or DecodeBatch(model, contexts, new_tokens - 1)
+        batch = batch or DecodeBatch(model, contexts, new_tokens - 1, codec)
         if 2 * len(active) <= len(rows):  # Dropping rows copies the cache, so wait until it pays.
             places = torch.tensor([place for place, row in enumerate(rows) if row in active])
             batch.keep(places)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ablate.infer.decode import generate
 from ablate.infer.prefill import Context, Extension, Prefiller
+from ablate.infer.quantise import Codec
 from ablate.infer.sharing import group_by_prefix
 from ablate.model.accounting import kv_cache_bytes
 from ablate.model.attention.select import select_kernel
@@ -30,14 +31,16 @@ class Engine:
         device: torch.device,
         dtype: torch.dtype,
         kernel: str = "auto",
+        cache_bits: int | None = None,
         chunk_tokens: int | None = None,
         batch_bytes: int | None = None,
     ) -> None:
         self.model = model.to(device, dtype).requires_grad_(False)
-        self.kernel = select_kernel(kernel, device, dtype, model.config.head_dim)
+        self.kernel = select_kernel(kernel, device, dtype, model.config.key_dim)
+        self._codec = Codec(cache_bits)
         is_gpu = device.type == "cuda"
         self._prefiller = Prefiller(
-            self.model, self.kernel.attend, chunk_tokens or (16_384 if is_gpu else 4096)
+            self.model, self.kernel.attend, chunk_tokens or (16_384 if is_gpu else 4096), self._codec
         )
         # Decoding copies the contexts once, and a pass needs room of its own.
         self._batch_bytes = batch_bytes or (
@@ -84,7 +87,7 @@ class Engine:
         if not new_tokens:
             yield from ((index, [], *scores[row]) for row, index in enumerate(batch))
             return
-        for row, tokens in generate(self.model, contexts, states, new_tokens, is_finished):
+        for row, tokens in generate(self.model, self._codec, contexts, states, new_tokens, is_finished):
             yield batch[row], tokens, *scores[row]
 
     @torch.inference_mode()
@@ -127,11 +130,11 @@ class Engine:
 
     def _batches(self, sizes: dict[int, int]) -> Iterator[list[int]]:
         """Consecutive indices whose caches, padded to the longest, fit the memory budget."""
-        value_bytes = self.model.output_weight.element_size()
+        bits = self._codec.bits or 8 * self.model.output_weight.element_size()
         batch: list[int] = []
         largest = 0
         for index, tokens in sizes.items():
-            size = kv_cache_bytes(self.model.config, tokens, value_bytes)
+            size = kv_cache_bytes(self.model.config, tokens, bits)
             is_full = (len(batch) + 1) * max(largest, size) > self._batch_bytes
             if batch and (is_full or len(batch) == MAX_BATCH_ROWS):
                 yield batch

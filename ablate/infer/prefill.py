@@ -8,11 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ablate.infer.quantise import Codec
 from ablate.model.attention.contract import Kernel, Spans
 from ablate.model.decoder import Decoder
-
-Memory = tuple[Tensor, ...]
-"""What a layer keeps of some tokens, such as their keys and values. Each is (tokens, heads, dim)."""
+from ablate.model.projections import Memory
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,8 @@ def token_count(segments: Sequence[Memory]) -> int:
 
 
 class Prefiller:
-    def __init__(self, model: Decoder, attend: Kernel, chunk_tokens: int) -> None:
+    def __init__(self, model: Decoder, attend: Kernel, chunk_tokens: int, codec: Codec) -> None:
+        self.codec = codec
         self.model, self.attend, self.chunk_tokens = model, attend, chunk_tokens
         self.device = model.output_weight.device
 
@@ -88,7 +88,8 @@ class Prefiller:
         kept = []
         for layer, (block, spec) in enumerate(model.layers()):
             by, normed = rotations[layer], block.attention_input(x)
-            fresh = zip(*(t.split(sizes) for t in block.attention.memory(normed, by)), strict=True)
+            stored = self.codec.encode(block.attention.memory(normed, by))
+            fresh = zip(*(tensor.split(sizes) for tensor in stored), strict=True)
             visible = [
                 (*p.context.layers[layer], new) for p, new in zip(pieces, fresh, strict=True)
             ]
@@ -102,7 +103,8 @@ class Prefiller:
                 queries = tuple(piece.outputs for piece in pieces if piece.outputs)
             if queries:
                 spans = Spans(queries, tuple(map(token_count, visible)), self.device)
-                key, value = block.attention.keys_and_values(*joined(list(chain(*visible))))
+                memory = self.codec.decode(joined(list(chain(*visible))), x.dtype)
+                key, value = block.attention.keys_and_values(memory)
                 query = block.attention.queries(normed, by)
                 x = block.after_attention(x, self.attend(query, key, value, spans, spec.window))
         contexts = [

@@ -1,5 +1,6 @@
 """Parameters, FLOPs and cache size by arithmetic, without allocating anything."""
 
+import math
 from collections.abc import Iterable
 
 from ablate.model.config import ModelConfig
@@ -12,11 +13,21 @@ def parameter_count(model: ModelConfig) -> int:
 
 
 def _layer_matrix_parameters(model: ModelConfig) -> int:
-    attention = 2 * model.width * (model.heads + model.kv_heads) * model.head_dim
+    values = model.heads * model.head_dim
+    query_inputs = model.width
+    if model.latent_rank:
+        query_inputs = model.latent_query_rank or model.width
+        memory = model.width * (model.latent_rank + model.rope_dim) + model.latent_rank * 2 * values
+        memory += model.width * (model.latent_query_rank or 0)
+    else:
+        memory = 2 * model.width * model.kv_heads * model.head_dim
+    attention = query_inputs * model.heads * model.key_dim + memory + values * model.width
     return attention + 3 * model.width * model.mlp_width
 
 
 def _layer_norm_parameters(model: ModelConfig) -> int:
+    if model.latent_rank:
+        return 2 * model.width + model.latent_rank + (model.latent_query_rank or 0)
     gains = {"none": 0, "headwise": 2, "layerwise": model.heads + model.kv_heads}
     return 2 * model.width + gains[model.qk_norm] * model.head_dim
 
@@ -42,7 +53,7 @@ def forward_flops(
     predicted = tokens if predicted_tokens is None else predicted_tokens
     return (
         2 * tokens * model.layers * _layer_matrix_parameters(model)
-        + 4 * pairs * model.heads * model.head_dim
+        + 2 * pairs * model.heads * (model.key_dim + model.head_dim)
         + 2 * predicted * model.width * model.vocab_size
     )
 
@@ -54,7 +65,16 @@ def training_flops(
     return 3 * forward_flops(model, document_lengths, predicted_tokens)
 
 
-def kv_cache_bytes(model: ModelConfig, tokens: int, bytes_per_value: int = 2) -> int:
-    """Cache of one sequence: a windowed layer keeps only its window."""
+def kv_cache_bytes(model: ModelConfig, tokens: int, bits: int = 16) -> int:
+    """Cache of one sequence: a windowed layer keeps only its window. Under 16 bits it is coded."""
     kept = sum(min(spec.window or tokens, tokens) for spec in model.layer_specs)
-    return kept * 2 * model.kv_heads * model.head_dim * bytes_per_value
+    vectors, dim = 2 * model.kv_heads, model.head_dim
+    if model.latent_rank:
+        vectors, dim = 1, model.latent_rank + model.rope_dim
+    grids = 4 * dim // quantisation_group(dim) if bits < 16 else 0
+    return kept * vectors * (dim * bits // 8 + grids)
+
+
+def quantisation_group(dim: int) -> int:
+    """Channels that share an offset and a step, each of two bytes."""
+    return math.gcd(dim, 32) if dim % 16 == 0 else dim

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from ablate.errors import require, require_positive
-from ablate.spelling import CHOICE, Length, Share
+from ablate.spelling import CHOICE, OPTIONAL, Length, Share
 
 MAX_LAYERS = 1024
 
@@ -65,6 +65,11 @@ class ModelConfig:
     rope: Rope = field(default_factory=Rope)
     local_rope: Rope | None = None
     """RoPE of the windowed layers, where it differs from `rope`."""
+    latent_rank: Annotated[int | None, OPTIONAL] = None
+    """Width of the KV latent. Setting it turns on multi-head latent attention."""
+    latent_rope_dim: int | None = None
+    """Width of the RoPE key that latent heads share. By default half of `head_dim`."""
+    latent_query_rank: Annotated[int | None, OPTIONAL] = None
 
     def __post_init__(self) -> None:
         require_positive(
@@ -78,6 +83,29 @@ class ModelConfig:
             f"kv_heads ({self.kv_heads}) must divide heads ({self.heads})",
         )
         self._check_windows()
+        if self.latent_rank is not None:
+            self._check_latent()
+
+    def _check_latent(self) -> None:
+        require_positive(self, "latent_rank", "latent_rope_dim", "latent_query_rank")
+        require(
+            self.rope_dim % 2 == 0 and (self.latent_rank or 0) % 2 == 0,
+            "latent_rank and latent_rope_dim must be even",
+        )
+        require(
+            self.kv_heads == self.heads and self.qk_norm == "none",
+            "latent attention has its own norm and no KV heads to share; with latent_rank, keep "
+            "kv_heads equal to heads and qk_norm at none, or exclude the cell",
+        )
+
+    @property
+    def rope_dim(self) -> int:
+        return (self.latent_rope_dim or self.head_dim // 2) if self.latent_rank else self.head_dim
+
+    @property
+    def key_dim(self) -> int:
+        """Width of the queries and keys that the kernel sees."""
+        return self.head_dim + self.rope_dim if self.latent_rank else self.head_dim
 
     def _check_windows(self) -> None:
         require(
@@ -131,6 +159,8 @@ class ModelConfig:
             window=self.window if keeps_window else 1,
             rope=rope,
             local_rope=local_rope,
+            latent_rope_dim=self.rope_dim if self.latent_rank else None,
+            latent_query_rank=self.latent_query_rank if self.latent_rank else None,
         )
 
     @classmethod

@@ -17,6 +17,7 @@ class Family:
     norm_order: str
     has_windows: bool
     has_rope_per_layer_type: bool = False
+    has_latent: bool = False
 
 
 # Keyed by transformers' `model_type`. Export takes the first that fits.
@@ -27,7 +28,9 @@ FAMILIES = {
     "olmo3": Family("layerwise", "post", has_windows=True, has_rope_per_layer_type=True),
     "mistral": Family("none", "pre", has_windows=False),
     "olmo2": Family("layerwise", "post", has_windows=False),
+    "deepseek_v3": Family("none", "pre", has_windows=False, has_latent=True),
 }
+OWN_MODEL_TYPE = "longablate"
 
 _FIELDS = {
     "vocab_size": "vocab_size",
@@ -39,6 +42,12 @@ _FIELDS = {
     "norm_eps": "rms_norm_eps",
     "tie_embeddings": "tie_word_embeddings",
 }
+_LATENT_FIELDS = {
+    "head_dim": "qk_nope_head_dim",
+    "latent_rank": "kv_lora_rank",
+    "latent_rope_dim": "qk_rope_head_dim",
+    "latent_query_rank": "q_lora_rank",
+}
 _WEIGHTS = {
     "embedding": "model.embed_tokens",
     "final_norm": "model.norm",
@@ -49,6 +58,11 @@ _WEIGHTS = {
     "attention.output": "self_attn.o_proj",
     "attention.query_norm": "self_attn.q_norm",
     "attention.key_norm": "self_attn.k_norm",
+    "attention.query_down": "self_attn.q_a_proj",
+    "attention.query_latent_norm": "self_attn.q_a_layernorm",
+    "attention.latent_down": "self_attn.kv_a_proj_with_mqa",
+    "attention.latent_norm": "self_attn.kv_a_layernorm",
+    "attention.latent_up": "self_attn.kv_b_proj",
     "mlp.gate": "mlp.gate_proj",
     "mlp.up": "mlp.up_proj",
     "mlp.down": "mlp.down_proj",
@@ -67,6 +81,7 @@ _FIXED_OPTIONS = {
     "mlp_bias": False,
     "quantization_config": None,
     "auto_map": None,
+    "rope_interleave": False,
 }
 _FIXED_ROPE_OPTIONS = {
     "yarn": {"beta_fast": 32, "beta_slow": 1, "truncate": True},
@@ -80,6 +95,8 @@ def transformers_weight_name(name: str, config: ModelConfig) -> str:
     assert match is not None
     layer, module = match.groups()
     renamed = (_WEIGHTS | _BLOCK_NORMS[config.norm_order])[module]
+    if module == "attention.query" and config.latent_rank and config.latent_query_rank:
+        renamed = "self_attn.q_b_proj"
     return f"model.layers.{layer}.{renamed}.weight" if layer else f"{renamed}.weight"
 
 
@@ -97,6 +114,10 @@ def to_transformers_config(config: ModelConfig) -> dict[str, Any]:
         options["layer_types"] = [_SLIDING if s.window else _FULL for s in config.layer_specs]
     if config.windowed_layers:
         options["sliding_window"] = config.window
+    if family.has_latent:
+        options |= {theirs: getattr(config, ours) for ours, theirs in _LATENT_FIELDS.items()}
+        options |= {"head_dim": config.rope_dim, "v_head_dim": config.head_dim}
+        options |= {"first_k_dense_replace": config.layers, "rope_interleave": False}
     if model_type == "qwen3":
         options["use_sliding_window"] = bool(config.windowed_layers)
     return options
@@ -106,6 +127,7 @@ def _family_for(config: ModelConfig) -> tuple[str, Family]:
     for model_type, family in FAMILIES.items():
         if (
             (family.qk_norm, family.norm_order) == (config.qk_norm, config.norm_order)
+            and family.has_latent == bool(config.latent_rank)
             and (family.has_windows or not config.windowed_layers)
             and (family.has_rope_per_layer_type or config.local_rope is None)
         ):
@@ -116,6 +138,8 @@ def _family_for(config: ModelConfig) -> tuple[str, Family]:
 def from_transformers_config(options: dict[str, Any]) -> ModelConfig:
     """`options` is `AutoConfig.to_dict()`, in which transformers has filled in the defaults."""
     model_type = options["model_type"]
+    if model_type == OWN_MODEL_TYPE:
+        return ModelConfig.from_dict(options["architecture"])
     if model_type not in FAMILIES:
         raise InexpressibleError(f"our decoder does not express {model_type} models")
     for name, value in _FIXED_OPTIONS.items():
@@ -126,10 +150,16 @@ def from_transformers_config(options: dict[str, Any]) -> ModelConfig:
     if not family.has_rope_per_layer_type:
         ropes = {_FULL: ropes, _SLIDING: ropes}
     windowed = _windowed_layers(options, family)
+    sizes = {ours: options[theirs] for ours, theirs in _FIELDS.items()}
+    sizes["head_dim"] = options.get("head_dim") or sizes["width"] // sizes["heads"]
+    if family.has_latent:
+        sizes |= {ours: options[theirs] for ours, theirs in _LATENT_FIELDS.items()}
+        if options["first_k_dense_replace"] < sizes["layers"]:
+            raise InexpressibleError("our decoder does not express mixtures of experts")
+        if options["v_head_dim"] != sizes["head_dim"]:
+            raise InexpressibleError("our decoder does not express values wider or narrower than keys")
     return ModelConfig(
-        **{ours: options[theirs] for ours, theirs in _FIELDS.items()},
-        head_dim=options.get("head_dim")
-        or options["hidden_size"] // options["num_attention_heads"],
+        **sizes,
         windowed_layers=windowed or None,
         window=options["sliding_window"] if windowed else 1,
         qk_norm=family.qk_norm,  # type: ignore[arg-type]

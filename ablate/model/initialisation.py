@@ -5,7 +5,7 @@ So a narrower tensor is a leading slice of a wider one, and any process can draw
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 
 import numpy as np
@@ -14,6 +14,9 @@ from torch import Tensor
 
 from ablate.model.config import ModelConfig
 from ablate.model.decoder import Decoder
+
+Weights = Callable[[str, Sequence[int], range], Tensor]
+"""Gives some rows of the weight with this name and shape, so that no process needs all of them."""
 
 _TILE = 256
 _TRUNCATION = 3.0
@@ -45,7 +48,14 @@ def weight_shapes(config: ModelConfig) -> dict[str, torch.Size]:
         return {name: weight.shape for name, weight in Decoder(config).state_dict().items()}
 
 
-def initial_model(config: ModelConfig, stream: str, std: float = 0.02) -> Decoder:
-    shapes = weight_shapes(config).items()
-    weights = {name: initial_tensor(stream, name, shape, std) for name, shape in shapes}
-    return Decoder.from_weights(config, weights)
+def initial_weights(stream: str, std: float = 0.02) -> Weights:
+    return lambda name, shape, rows: initial_tensor(stream, name, shape, std, rows)
+
+
+def build_model(config: ModelConfig, weights: Weights) -> Decoder:
+    with torch.device("meta"):
+        model = Decoder(config)
+    shapes = {name: weight.shape for name, weight in model.state_dict().items()}
+    tensors = {name: weights(name, shape, range(shape[0])) for name, shape in shapes.items()}
+    model.load_state_dict(tensors, assign=True)
+    return model

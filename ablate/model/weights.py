@@ -1,14 +1,17 @@
 """Weights on disk and in transformers models. Only safetensors is read: nothing is unpickled."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors import safe_open
+from safetensors.torch import save_file
 from torch import Tensor
 
-from ablate.files import atomically, read_record, write_record
+from ablate.errors import require
+from ablate.files import atomically, write_record
 from ablate.model.config import ModelConfig
 from ablate.model.decoder import Decoder
 from ablate.model.families import (
@@ -16,36 +19,43 @@ from ablate.model.families import (
     to_transformers_config,
     transformers_weight_name,
 )
-from ablate.model.initialisation import weight_shapes
-
-WEIGHTS_FILE = "weights.safetensors"
-ARCHITECTURE_FILE = "architecture.json"
+from ablate.model.folders import ARCHITECTURE_FILE, WEIGHTS_FILE, weight_files
+from ablate.model.initialisation import Weights, build_model
 
 
-def save_weights(config: ModelConfig, weights: dict[str, Tensor], folder: Path) -> None:
+def save_weights(config: ModelConfig, weights: Mapping[str, Tensor], folder: Path) -> None:
     write_record(folder / ARCHITECTURE_FILE, asdict(config))
     with atomically(folder / WEIGHTS_FILE) as scratch:
         save_file({name: tensor.contiguous() for name, tensor in weights.items()}, scratch)
 
 
-def load_architecture(folder: Path) -> ModelConfig:
-    return ModelConfig.from_dict(read_record(folder / ARCHITECTURE_FILE))
+def stored_weights(folder: Path, config: ModelConfig) -> Weights:
+    """Reads our folders and transformers', a slice at a time."""
+    readers = [safe_open(path, "pt") for path in weight_files(folder)]
+    holders = {name: reader for reader in readers for name in reader.keys()}  # noqa: SIM118
+
+    def read(name: str, shape: Sequence[int], rows: range) -> Tensor:
+        spellings = (name, f"decoder.{name}", transformers_weight_name(name, config))
+        stored = next((spelling for spelling in spellings if spelling in holders), "")
+        require(stored, f"{folder} lacks the weight {spellings[-1]}; is it a whole causal LM?")
+        tensor = holders[stored].get_slice(stored)
+        require(
+            tensor.get_shape() == list(shape),
+            f"{folder} holds {stored} as {tensor.get_shape()}, but its config says {list(shape)}",
+        )
+        return tensor[rows.start : rows.stop]
+
+    return read
 
 
-def load_model(folder: Path, config: ModelConfig | None = None) -> Decoder:
-    """`config` may differ from the stored one in windows and RoPE, which have no weights."""
-    weights = load_file(folder / WEIGHTS_FILE)
-    return Decoder.from_weights(config or load_architecture(folder), weights)
+def given_weights(tensors: Mapping[str, Tensor]) -> Weights:
+    return lambda name, _, rows: tensors[name][rows.start : rows.stop]
 
 
 def from_transformers(model: Any) -> Decoder:
     """A decoder over the same tensors as a transformers causal LM."""
-    config = from_transformers_config(model.config.to_dict())
-    theirs = model.state_dict()
-    names = weight_shapes(config)
-    return Decoder.from_weights(
-        config, {name: theirs[transformers_weight_name(name, config)] for name in names}
-    )
+    config, theirs = from_transformers_config(model.config.to_dict()), model.state_dict()
+    return build_model(config, lambda name, *_: theirs[transformers_weight_name(name, config)])
 
 
 def to_transformers(model: Decoder, **extra_options: Any) -> Any:

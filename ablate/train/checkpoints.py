@@ -1,6 +1,7 @@
-"""Resumable training state: atomic, checksummed and pruned."""
+"""Resumable training state: atomic, checksummed, pruned, and loadable on any number of ranks."""
 
 import logging
+import os
 import warnings
 import zlib
 from pathlib import Path
@@ -8,8 +9,9 @@ from pathlib import Path
 import torch.distributed.checkpoint as dcp
 
 from ablate.errors import UsageError
-from ablate.files import atomically, read_record, remove, remove_partial, write_record
+from ablate.files import read_record, remove, remove_partial, write_record
 from ablate.train.trainer import Trainer
+from ablate.train.world import World
 
 log = logging.getLogger(__name__)
 
@@ -23,46 +25,64 @@ def saved_checkpoints(folder: Path) -> list[Path]:
 
 
 def save_checkpoint(trainer: Trainer, folder: Path) -> None:
-    target = folder / f"step-{trainer.steps_done:09d}"
-    if target.exists():
+    world, target = trainer.world, folder / f"step-{trainer.steps_done:09d}"
+    if world.on_first(target.exists):
         return
-    remove_partial(folder)
-    with atomically(target) as scratch:
-        dcp.save(trainer.state(), checkpoint_id=scratch, no_dist=True)
-        write_record(scratch / _MANIFEST, {"crc32": _checksums(scratch)})
-    for old in saved_checkpoints(folder)[: -trainer.runtime.keep_checkpoints]:
+    world.on_first(lambda: remove_partial(folder))
+    with world.atomically(target) as scratch:
+        try:
+            dcp.save(trainer.state(), checkpoint_id=scratch, no_dist=world.size == 1)
+        except dcp.CheckpointException as failure:  # Not an Exception, and it hides the cause.
+            raise OSError(
+                f"cannot write {target} ({_first_cause(failure)}); free some space and run again: "
+                "the earlier checkpoints are kept"
+            ) from None
+        checksums = _checksums(scratch, world)
+        world.on_first(lambda: write_record(scratch / _MANIFEST, {"crc32": checksums}))
+    world.on_first(lambda: prune_checkpoints(folder, trainer.runtime.keep_checkpoints))
+
+
+def prune_checkpoints(folder: Path, keep: int) -> None:
+    for old in saved_checkpoints(folder)[:-keep]:
         remove(old)
 
 
+def _first_cause(failure: dcp.CheckpointException) -> BaseException:
+    error, _ = next(iter(failure.failures.values()))
+    while not isinstance(error, OSError) and error.__context__:
+        error = error.__context__
+    return error
+
+
 def load_newest_checkpoint(trainer: Trainer, folder: Path) -> bool:
-    for checkpoint in reversed(saved_checkpoints(folder)):
-        if _is_intact(checkpoint):
+    world = trainer.world
+    for checkpoint in reversed(world.on_first(lambda: saved_checkpoints(folder))):
+        if _recorded_checksums(checkpoint) == _checksums(checkpoint, world):
             state = trainer.state()
-            dcp.load(state, checkpoint_id=checkpoint, no_dist=True)
+            dcp.load(state, checkpoint_id=checkpoint, no_dist=world.size == 1)
             trainer.restore_counters(state)
             return True
         log.warning("%s is damaged; setting it aside and going back to earlier work", checkpoint)
-        set_aside = checkpoint.with_suffix(".damaged")
-        remove(set_aside)
-        checkpoint.rename(set_aside)
+        if world.is_first:
+            remove(checkpoint.with_suffix(".damaged"))
+            checkpoint.rename(checkpoint.with_suffix(".damaged"))
     return False
 
 
-def _is_intact(checkpoint: Path) -> bool:
+def _recorded_checksums(checkpoint: Path) -> dict[str, int] | None:
     try:
-        return read_record(checkpoint / _MANIFEST)["crc32"] == _checksums(checkpoint)
+        return read_record(checkpoint / _MANIFEST)["crc32"]
     except UsageError:  # Written by a newer release, not damaged.
         raise
     except (FileNotFoundError, ValueError):
-        return False
+        return None
 
 
-def _checksums(checkpoint: Path) -> dict[str, int]:
-    checksums = {}
-    for path in checkpoint.iterdir():
-        if path.name != _MANIFEST:
-            checksums[path.name] = 0
-            with path.open("rb") as stream:
-                while block := stream.read(1 << 24):
-                    checksums[path.name] = zlib.crc32(block, checksums[path.name])
-    return checksums
+def _checksums(checkpoint: Path, world: World) -> dict[str, int]:
+    names = world.on_first(lambda: sorted(set(os.listdir(checkpoint)) - {_MANIFEST}))  # noqa: PTH208
+    mine = dict.fromkeys(world.share_of(names), 0)
+    for name in mine:
+        with (checkpoint / name).open("rb") as stream:
+            while block := stream.read(1 << 24):
+                mine[name] = zlib.crc32(block, mine[name])
+    return {name: checksum for part in world.gather(mine) for name, checksum in part.items()}

@@ -75,6 +75,12 @@ class Runtime:
     activation_checkpointing: Annotated[Literal["none", "selective", "full"], CHOICE] = "none"
     """`selective` recomputes everything but attention, which dominates at long lengths."""
     compile: bool = False
+    processes: int = 1
+    """Processes of one job, each with a GPU if there are any."""
+    shards: int | None = None
+    """Processes that share one copy of the weights: all by default, and 1 replicates them."""
+    context_parallel: int | None = None
+    """Processes that share a row. By default the fewest that keep to `micro_batch_tokens`."""
     checkpoint_minutes: float = 20.0
     keep_checkpoints: int = 2
     progress_seconds: float = 30.0
@@ -83,3 +89,4 @@ class Runtime:
 
     def __post_init__(self) -> None:
         require_positive(self, "micro_batch_tokens", "keep_checkpoints", "peak_tflops")
+        require_positive(self, "processes", "shards", "context_parallel")

@@ -9,14 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ablate.data.mixture import IGNORED, Batch
+from ablate.data.mixture import IGNORED, Batch, Mixture
 from ablate.model.accounting import training_flops
 from ablate.model.attention.contract import Spans
 from ablate.model.attention.select import select_kernel
+from ablate.model.config import ModelConfig
 from ablate.model.decoder import Decoder
+from ablate.model.initialisation import Weights, build_model
 from ablate.train.config import Runtime, StageConfig
+from ablate.train.layout import plan_layout
 from ablate.train.loss import chunked_cross_entropy
 from ablate.train.optimise import optimise_blocks
+from ablate.train.parallel import across_context, sharded_model, whole
+from ablate.train.world import ALONE, World
 
 # A loss of twice a uniform guess's, for this many steps in a row, does not come back.
 BLOWN_UP_STEPS = 20
@@ -34,34 +39,48 @@ class StepResult:
 class Trainer:
     def __init__(
         self,
-        model: Decoder,
+        config: ModelConfig,
+        weights: Weights,
         stage: StageConfig,
         runtime: Runtime,
         device: torch.device,
         dtype: torch.dtype,
+        world: World = ALONE,
     ) -> None:
-        self.stage, self.runtime, self.device, self.dtype = stage, runtime, device, dtype
-        self.kernel = select_kernel(runtime.kernel, device, dtype, model.config.head_dim)
-        self.model = model.to(device, torch.float32)
-        optimise_blocks(model, runtime)
-        self.optimizer = _adamw(model, stage)
+        self.stage, self.runtime, self.world = stage, runtime, world
+        self.device, self.dtype = device, dtype
+        self.kernel = select_kernel(runtime.kernel, device, dtype, config.key_dim)
+        self.layout = plan_layout(config, stage, runtime, world.size)
+        if world.size > 1:
+            self.model = sharded_model(config, weights, self.layout, device, dtype)
+        else:
+            # A copy, since the source may be a file's memory map or someone else's tensor.
+            self.model = build_model(
+                config, lambda *which: weights(*which).to(device, torch.float32, copy=True)
+            )
+        optimise_blocks(self.model, runtime)
+        self.optimizer = _adamw(self.model, stage)
         self.steps_done = 0
         self._blown_up_steps = 0
 
-    def micro_batch_rows(self) -> list[range]:
-        """The rows of the next step, divided into forward passes."""
+    def next_batches(self, mixture: Mixture) -> list[Batch]:
+        """This rank's part of the next step, divided into forward passes."""
         per_step = self.stage.rows_per_step
         rows = range(self.steps_done * per_step, (self.steps_done + 1) * per_step)
-        size = max(1, self.runtime.micro_batch_tokens // self.stage.length)
-        return [rows[start : start + size] for start in range(0, len(rows), size)]
+        return [
+            # A rank without rows must still take part in the pass's collectives.
+            mixture.batch(mine) if mine else mixture.batch(rows[:1]).without_targets()
+            for mine in self.layout.passes(rows, self.world.rank)
+        ]
 
-    def step(self, micro_batches: list[Batch]) -> StepResult:
-        # Every target weighs the same, however the rows fall into micro-batches.
-        targets = sum(batch.target_count for batch in micro_batches)
+    def step(self, batches: list[Batch]) -> StepResult:
+        # Every target weighs the same, however the rows fall into passes and ranks.
+        targets, flops = self._totals(batches)
         cross_entropy = torch.zeros((), device=self.device)
-        for batch in micro_batches:
+        for batch in batches:
             objective, plain = self._summed_losses(batch)
-            (objective / max(targets, 1)).backward()
+            # FSDP averages gradients over the ranks, where we want their sum.
+            (objective * (self.world.size / max(targets, 1))).backward()
             cross_entropy += plain.detach()
         grad_norm = torch.nn.utils.clip_grad_norm_(
             self.model.parameters(), self.stage.clip_norm or math.inf
@@ -72,19 +91,26 @@ class Trainer:
         self.optimizer.step()
         self.optimizer.zero_grad()
         self.steps_done += 1
-        lengths = [length for batch in micro_batches for length in batch.lengths]
-        return StepResult(
-            loss=cross_entropy.item() / targets if targets else None,
-            grad_norm=grad_norm.item(),
-            lr=lr,
-            flops=training_flops(self.model.config, lengths, targets),
-        )
+        loss = sum(self.world.gather(cross_entropy.item()))
+        return StepResult(loss / targets if targets else None, whole(grad_norm).item(), lr, flops)
+
+    def _totals(self, batches: list[Batch]) -> tuple[int, int]:
+        """Targets and FLOPs of the whole step."""
+        targets = sum(batch.target_count for batch in batches)
+        lengths = [length for batch in batches if batch.target_count for length in batch.lengths]
+        flops = training_flops(self.model.config, lengths, targets)
+        groups = self.world.gather((targets, flops))[:: self.layout.context]
+        return sum(group[0] for group in groups), sum(group[1] for group in groups)
 
     def _summed_losses(self, batch: Batch) -> Tensor:
         on_device = partial(torch.as_tensor, device=self.device)
-        spans = Spans.of(batch.lengths, self.device)
-        predicted = np.flatnonzero(batch.targets != IGNORED)
-        rows, targets = on_device(predicted), on_device(batch.targets[predicted])
+        spans, context = Spans.of(batch.lengths, self.device), self.layout.context
+        tokens, positions, targets = (
+            np.split(values, context)[self.world.rank % context]
+            for values in (batch.tokens, batch.positions, batch.targets)
+        )
+        predicted = np.flatnonzero(targets != IGNORED)
+        rows, wanted = on_device(predicted), on_device(targets[predicted])
 
         def attend(query: Tensor, key: Tensor, value: Tensor, window: int | None) -> Tensor:
             return self.kernel.attend(query, key, value, spans, window)
@@ -93,13 +119,19 @@ class Trainer:
             return chunked_cross_entropy(
                 hidden.index_select(0, rows),
                 weight,
-                targets,
+                wanted,
                 self.stage.z_loss,
                 compiled=self.runtime.compile,
             )
 
+        shared = across_context(attend, self.layout, self.device) if context > 1 else attend
         with torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16):
-            return self.model(on_device(batch.tokens), on_device(batch.positions), attend, readout)
+            return self.model(on_device(tokens), on_device(positions), shared, readout)
+
+    def weights(self) -> dict[str, Tensor]:
+        """The whole weights on the first rank's CPU, and nothing on the other ranks."""
+        gathered = ((name, whole(weight.detach())) for name, weight in self.model.named_parameters())
+        return {name: weight.cpu() for name, weight in gathered if self.world.is_first}
 
     def divergence(self, result: StepResult) -> str | None:
         """Why training has diverged, if it has. Call it once after each step."""

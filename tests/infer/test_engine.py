@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from ablate.infer.decode import DecodeBatch
 from ablate.infer.engine import Engine
 from ablate.infer.prefill import Context, Extension, Prefiller
+from ablate.infer.quantise import Codec
 from ablate.model.accounting import kv_cache_bytes
 from ablate.model.attention.blockwise import blockwise_attention
 from ablate.model.config import ModelConfig, Rope
@@ -19,6 +20,7 @@ ARCHITECTURES = [
     WINDOWED,
     ModelConfig(kv_heads=1, window_ratio=1, window=8, norm_order="post", qk_norm="layerwise"),
     ModelConfig(window_ratio=0.5, window=1, rope=Rope(1e4, "yarn", 4, 16), local_rope=Rope(100)),
+    ModelConfig(latent_rank=24, latent_query_rank=20, window_ratio=0.5, window=8),
 ]
 
 
@@ -47,10 +49,10 @@ def test_cached_logits_equal_uncached_across_the_window_boundary(config):
     model, lengths, steps = lively_model(config).requires_grad_(False), [6, 7, 8, 9, 20], 12
     texts = [random_tokens(length + steps, seed=length) for length in lengths]
     empty = Context.empty(model)
-    contexts, _ = Prefiller(model, blockwise_attention, 5).extend(
+    contexts, _ = Prefiller(model, blockwise_attention, 5, Codec()).extend(
         [Extension(empty, text[:-steps].tolist(), 0) for text in texts]
     )
-    batch = DecodeBatch(model, contexts, steps)
+    batch = DecodeBatch(model, contexts, steps, Codec())
     fed = torch.stack([text[-steps:] for text in texts], dim=1)
     cached = torch.stack([batch.step(tokens) @ model.output_weight.T for tokens in fed], dim=1)
     expected = torch.stack([logits(model, text)[-steps:] for text in texts])
@@ -113,15 +115,34 @@ def test_token_losses_equal_plain_cross_entropy():
         np.testing.assert_allclose(losses, expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("bits", [None, 8, 4])
 @pytest.mark.parametrize("config", ARCHITECTURES)
-def test_the_cache_allocates_what_the_formula_says(config):
+def test_the_cache_allocates_what_the_formula_says(config, bits):
     model = lively_model(config).to(torch.bfloat16).requires_grad_(False)
-    contexts, _ = Prefiller(model, blockwise_attention, 16).extend(
+    contexts, _ = Prefiller(model, blockwise_attention, 16, Codec(bits)).extend(
         [Extension(Context.empty(model), random_tokens(90).tolist(), 0)]
     )
-    caches = DecodeBatch(model, contexts, 10).caches
+    caches = DecodeBatch(model, contexts, 10, Codec(bits)).caches
     allocated = sum(buffer.nbytes for cache in caches for buffer in cache.buffers)
-    assert allocated == kv_cache_bytes(config, 100)
+    assert allocated == kv_cache_bytes(config, 100, bits or 16)
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+def test_a_coded_value_is_within_half_a_step(bits):
+    values = torch.randn(50, 2, 64, generator=torch.Generator().manual_seed(0))
+    [decoded] = Codec(bits).decode(Codec(bits).encode((values,)), torch.float32)
+    groups = values.unflatten(-1, (2, 32))
+    step = (groups.amax(-1) - groups.amin(-1)) / (2**bits - 1)
+    error = (decoded - values).unflatten(-1, (2, 32)).abs().amax(-1)
+    assert (error <= step / 2 + 0.005).all()
+    assert (error > step / 4).all()
+
+
+@pytest.mark.parametrize("config", ARCHITECTURES)
+def test_fewer_cache_bits_move_the_losses_more(config):
+    text = [random_tokens(60).tolist()]
+    exact, eight, four = (engine_for(config, cache_bits=b).token_losses(text)[0] for b in (0, 8, 4))
+    assert 0 < np.abs(eight - exact).mean() < np.abs(four - exact).mean() / 4
 
 
 def test_a_broken_model_is_not_scored():

@@ -6,11 +6,12 @@ import torch
 from ablate.errors import UsageError
 from ablate.model.attention.blockwise import blockwise_attention
 from ablate.model.config import ModelConfig, Rope
-from ablate.model.decoder import GroupedAttention
-from ablate.model.initialisation import initial_model, initial_tensor
+from ablate.model.folders import load_architecture
+from ablate.model.initialisation import build_model, initial_tensor
+from ablate.model.projections import GroupedAttention
 from ablate.model.rope import frequencies, rotation
-from ablate.model.weights import load_model, save_weights
-from tests.reference import lively_model, logits, naive_attention, random_tokens
+from ablate.model.weights import save_weights, stored_weights
+from tests.reference import initial_model, lively_model, logits, naive_attention, random_tokens
 
 
 @pytest.mark.parametrize(
@@ -119,5 +120,6 @@ def test_saved_weights_load_with_their_architecture(tmp_path):
     config = ModelConfig(windowed_layers=(1,), window=4, local_rope=Rope(100), tie_embeddings=True)
     model, tokens = lively_model(config), random_tokens(12)
     save_weights(config, model.state_dict(), tmp_path)
-    assert load_model(tmp_path).config == config
-    assert torch.equal(logits(load_model(tmp_path), tokens), logits(model, tokens))
+    assert load_architecture(tmp_path) == config
+    loaded = build_model(config, stored_weights(tmp_path, config))
+    assert torch.equal(logits(loaded, tokens), logits(model, tokens))

@@ -40,6 +40,8 @@ def assert_same_logits(ours, theirs):
         ("ministral", {"kv_heads": 2, **WINDOWS}),
         ("qwen3", {"qk_norm": "headwise", "head_dim": 32}),
         ("qwen3", {"qk_norm": "headwise", "kv_heads": 2, **WINDOWS}),
+        ("deepseek_v3", {"latent_rank": 24}),
+        ("deepseek_v3", {"latent_rank": 8, "latent_query_rank": 20, "rope": YARN, "norm_eps": 0.1}),
         ("olmo3", {**OLMO, "kv_heads": 2, "rope": Rope(8e6)}),
         ("olmo3", {**OLMO, "rope": YARN, "local_rope": Rope(10_000)}),
     ],

@@ -8,14 +8,14 @@ import torch.nn.functional as F
 from ablate.data.config import Ingredient
 from ablate.data.mixture import IGNORED, Mixture
 from ablate.model.config import ModelConfig
-from ablate.model.initialisation import initial_model
+from ablate.model.initialisation import initial_weights
 from ablate.model.weights import from_transformers, to_transformers
 from ablate.train.checkpoints import load_newest_checkpoint, saved_checkpoints
 from ablate.train.config import Runtime, StageConfig
 from ablate.train.loop import train
 from ablate.train.loss import chunked_cross_entropy
 from ablate.train.trainer import Trainer
-from tests.reference import store_of
+from tests.reference import initial_model, store_of
 
 CPU = torch.device("cpu")
 MODEL = ModelConfig(layers=2, kv_heads=2, window_ratio=0.5, window=8, qk_norm="headwise")
@@ -34,7 +34,7 @@ def mixture(tmp_path_factory):
 
 def trainer_for(stage=STAGE, dtype=torch.float32, device=CPU, **runtime):
     runtime = Runtime(**{"peak_tflops": 1, **runtime})
-    return Trainer(initial_model(MODEL, "0"), stage, runtime, device, dtype)
+    return Trainer(MODEL, initial_weights("0"), stage, runtime, device, dtype)
 
 
 def losses_of(trainer, mixture, folder, steps=6):

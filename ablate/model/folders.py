@@ -1,0 +1,34 @@
+"""The files of a model folder, ours or transformers'. Imports without torch."""
+
+import json
+from pathlib import Path
+
+from ablate.files import read_record
+from ablate.model.config import ModelConfig
+
+WEIGHTS_FILE = "weights.safetensors"
+ARCHITECTURE_FILE = "architecture.json"
+LINEAGE_FILE = "lineage.json"
+SINGLE_FILE = "model.safetensors"
+SHARD_INDEX = "model.safetensors.index.json"
+
+
+def is_ours(folder: Path) -> bool:
+    return (folder / ARCHITECTURE_FILE).exists()
+
+
+def load_architecture(folder: Path) -> ModelConfig:
+    return ModelConfig.from_dict(read_record(folder / ARCHITECTURE_FILE))
+
+
+def shard_names(index: Path) -> list[str]:
+    return sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """The safetensors files that hold the model. Empty unless all of them are there."""
+    names = [WEIGHTS_FILE if is_ours(folder) else SINGLE_FILE]
+    if not (folder / names[0]).exists() and (folder / SHARD_INDEX).exists():
+        names = shard_names(folder / SHARD_INDEX)
+    paths = [folder / name for name in names]
+    return paths if all(path.exists() for path in paths) else []
