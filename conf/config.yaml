@@ -1,0 +1,11 @@
+# With no study, `ablate run` trains, extends and scores one toy model.
+# `ablate run --cfg job` prints every setting; docs/settings.md explains them.
+defaults:
+  - schema
+  - model: tiny
+  - tokenizer: toy
+  - data: toy
+  - recipe: toy
+  - eval: toy
+  - _self_
+  - override hydra/job_logging: ablate

@@ -1,0 +1,2 @@
+# Validation loss only.
+tasks: []

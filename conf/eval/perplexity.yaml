@@ -1,0 +1,2 @@
+# On GovReport, which `ablate data` fetches.
+tasks: [loss_by_position, longppl]

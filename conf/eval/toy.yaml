@@ -1,0 +1,2 @@
+tasks: [toy_recall]
+lengths: [64, 512]

@@ -1,0 +1,13 @@
+# @package _global_
+precision: fp32
+match: {multiple: 1, tolerance: 0.2%}
+pretrain:
+  {length: 64, batch_tokens: 1024, tokens: 368640, lr: 5e-3, warmup_steps: 20, decay: constant}
+extend:
+  length: 512
+  batch_tokens: 4096
+  tokens: 204800
+  lr: 2e-3
+  warmup_steps: 5
+  rope: {theta: 1e6}
+runtime: {device: cpu}

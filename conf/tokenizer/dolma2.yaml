@@ -1,0 +1,3 @@
+# @package _global_
+tokenizer: {name: allenai/dolma2-tokenizer}
+model: {vocab_size: 100352}
