@@ -34,6 +34,7 @@ class Item:
     lost_answer: bool = False
     """Truncation removed the part of the context that holds the answer."""
     grading: dict[str, Any] = field(default_factory=dict)
+    needle: str = ""
 
     @property
     def digest(self) -> str:
@@ -113,6 +114,7 @@ def _item(prompter: Prompter, prompt: Prompt, whole: Record) -> Item:
         is_truncated,
         lost_answer,
         grading,
+        shown.needle or (flatten(answers)[0] if task.likelihood else ""),
     )
 
 

@@ -45,14 +45,14 @@ def request_key(task: Task, item: Item) -> str:
 
 def run_items(
     model: LanguageModel, tokenizer: Tokenizer, task: Task, items: Sequence[Item]
-) -> Iterator[tuple[Item, Output]]:
-    """Yield each output as soon as it is ready, so that the caller can store it."""
+) -> Iterator[tuple[int, Output]]:
+    """Yield each index and output as soon as it is ready, so that the caller can store it."""
     if task.kind == "perplexity":
-        for item in items:
+        for index, item in enumerate(items):
             [losses] = model.token_losses([item.prompt])
-            yield item, {"losses": losses.astype(float).round(5).tolist()}
+            yield index, {"losses": losses.astype(float).round(5).tolist()}
         return
     stop = StopRule(tokenizer, task.stop)
     prompts, golds = [item.prompt for item in items], [item.gold for item in items]
     for index, tokens, log_likelihood, _ in model.complete(prompts, golds, task.new_tokens, stop):
-        yield items[index], {"text": stop.text(tokens), "log_likelihood": log_likelihood}
+        yield index, {"text": stop.text(tokens), "log_likelihood": log_likelihood}

@@ -79,6 +79,8 @@ class Record:
     gold: str | None = None
     """The ideal reply, where it is not the first answer."""
     depth: float | None = None
+    needle: str | None = None
+    """The words of the context that hold the answer, where they are not the answer itself."""
     demos: tuple["Record", ...] = ()
     grading: dict[str, Any] = field(default_factory=dict)
     """What a grader needs, such as key points."""

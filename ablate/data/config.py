@@ -14,8 +14,8 @@ class TokenizerConfig:
     name: str = "toy"
     """`toy` (bytes and the toy corpus's words), a hub name or a folder."""
     revision: str | None = None
-    add_bos: bool = False
-    """Start every document, and so every prompt, with the BOS token."""
+    add_bos: bool | None = False
+    """Start every document, and so every prompt, with BOS. None follows the tokenizer."""
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ def concerns(parts: Sequence[PartSummary], length: int, is_extension: bool) -> l
         if not part.held_out_documents
     ]
     long_share = sum(part.share * part.long_share for part in parts)
-    if is_extension and long_share < FEW_LONG_TOKENS:
+    if parts and is_extension and long_share < FEW_LONG_TOKENS:
         found.append(
             f"this {format_length(length)} stage holds almost no long documents: {long_share:.0%} "
             f"of its tokens lie in documents of {format_length(length // 2)} or more; "

@@ -5,10 +5,15 @@ from pathlib import Path
 from typing import Any, Self
 
 from ablate.errors import UsageError, require
+from ablate.files import read_record, write_record
+
+_RULES_FILE = "bos.json"
 
 
 class Tokenizer:
-    def __init__(self, backend: Any, add_bos: bool = False) -> None:
+    def __init__(self, backend: Any, add_bos: bool | None = False) -> None:
+        if add_bos is None:
+            add_bos = backend("a")["input_ids"][0] == backend.bos_token_id
         require(backend.eos_token_id is not None, "the tokenizer has no EOS token; use another")
         require(
             not add_bos or backend.bos_token_id is not None,
@@ -17,10 +22,12 @@ class Tokenizer:
         self.backend = backend
         self.prefix: list[int] = [backend.bos_token_id] if add_bos else []
         self.eos: int = backend.eos_token_id
-        self.end_tokens = frozenset([self.eos])
+        # A chat model ends its turn with a special token that need not be EOS.
+        special = {index for index, token in backend.added_tokens_decoder.items() if token.special}
+        self.end_tokens = frozenset(special - {backend.unk_token_id} | {self.eos})
 
     @classmethod
-    def load(cls, name: str | Path, revision: str | None = None, add_bos: bool = False) -> Self:
+    def load(cls, name: str | Path, revision: str | None = None, add_bos: bool | None = False) -> Self:
         from transformers import AutoTokenizer
 
         try:
@@ -33,6 +40,15 @@ class Tokenizer:
                 "or a folder, or run `ablate data` on a machine that reaches the hub"
             ) from error
         return cls(backend, add_bos)
+
+    @classmethod
+    def from_folder(cls, folder: Path) -> Self:
+        """What `save` wrote."""
+        return cls.load(folder, add_bos=read_record(folder / _RULES_FILE)["add_bos"])
+
+    def save(self, folder: Path) -> None:
+        self.backend.save_pretrained(folder)
+        write_record(folder / _RULES_FILE, {"add_bos": bool(self.prefix)})
 
     @classmethod
     def of_bytes(cls, words: Sequence[str] = ()) -> Self:

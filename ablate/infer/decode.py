@@ -49,7 +49,9 @@ class LayerCache:
 
 
 class DecodeBatch:
-    def __init__(self, model: Decoder, contexts: Sequence[Context], steps: int, codec: Codec) -> None:
+    def __init__(
+        self, model: Decoder, contexts: Sequence[Context], steps: int, codec: Codec
+    ) -> None:
         self._model, self._codec = model, codec
         self._positions = torch.tensor(
             [context.length for context in contexts], device=model.output_weight.device

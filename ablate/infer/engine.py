@@ -40,7 +40,10 @@ class Engine:
         self._codec = Codec(cache_bits)
         is_gpu = device.type == "cuda"
         self._prefiller = Prefiller(
-            self.model, self.kernel.attend, chunk_tokens or (16_384 if is_gpu else 4096), self._codec
+            self.model,
+            self.kernel.attend,
+            chunk_tokens or (16_384 if is_gpu else 4096),
+            self._codec,
         )
         # Decoding copies the contexts once, and a pass needs room of its own.
         self._batch_bytes = batch_bytes or (
@@ -87,7 +90,9 @@ class Engine:
         if not new_tokens:
             yield from ((index, [], *scores[row]) for row, index in enumerate(batch))
             return
-        for row, tokens in generate(self.model, self._codec, contexts, states, new_tokens, is_finished):
+        for row, tokens in generate(
+            self.model, self._codec, contexts, states, new_tokens, is_finished
+        ):
             yield batch[row], tokens, *scores[row]
 
     @torch.inference_mode()

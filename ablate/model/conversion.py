@@ -14,7 +14,7 @@ _KV_WEIGHTS = ("attention.key.weight", "attention.value.weight")
 def converted_weights(
     old: Weights, before: ModelConfig, after: ModelConfig, method: str, fresh: Weights
 ) -> Weights:
-    """`method` is `mean`, `first` or `random`. New MLP units start silent, so they change nothing."""
+    """`method` is `mean`, `first` or `random`. New MLP units start silent."""
     old_shapes = weight_shapes(before)
 
     def whole(name: str, shape: Sequence[int]) -> Tensor:

@@ -157,7 +157,9 @@ def from_transformers_config(options: dict[str, Any]) -> ModelConfig:
         if options["first_k_dense_replace"] < sizes["layers"]:
             raise InexpressibleError("our decoder does not express mixtures of experts")
         if options["v_head_dim"] != sizes["head_dim"]:
-            raise InexpressibleError("our decoder does not express values wider or narrower than keys")
+            raise InexpressibleError(
+                "our decoder does not express values wider or narrower than keys"
+            )
     return ModelConfig(
         **sizes,
         windowed_layers=windowed or None,

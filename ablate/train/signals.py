@@ -16,7 +16,9 @@ class HeldSignals:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._handlers = {number: signal.signal(number, self._hold) for number in _ENDING_SIGNALS}
+            self._handlers = {
+                number: signal.signal(number, self._hold) for number in _ENDING_SIGNALS
+            }
         return self
 
     def __exit__(

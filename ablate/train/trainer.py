@@ -130,7 +130,9 @@ class Trainer:
 
     def weights(self) -> dict[str, Tensor]:
         """The whole weights on the first rank's CPU, and nothing on the other ranks."""
-        gathered = ((name, whole(weight.detach())) for name, weight in self.model.named_parameters())
+        gathered = (
+            (name, whole(weight.detach())) for name, weight in self.model.named_parameters()
+        )
         return {name: weight.cpu() for name, weight in gathered if self.world.is_first}
 
     def divergence(self, result: StepResult) -> str | None:

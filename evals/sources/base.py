@@ -64,7 +64,7 @@ def texts(lines: Iterable[str]) -> list[dict[str, Any]]:
 def place_at(filler: Sequence[T], placed: Sequence[tuple[float, T]]) -> list[T]:
     """Insert each thing at its depth: 0 is before all the filler, and 1 after it."""
     mixed = list(filler)
-    for depth, thing in reversed(sorted(placed, key=lambda pair: pair[0])):
+    for depth, thing in sorted(placed, key=lambda pair: pair[0])[::-1]:
         mixed.insert(round(depth * len(filler)), thing)
     return mixed
 

@@ -1,0 +1,33 @@
+"""Load stored or outside weights for inference."""
+
+from pathlib import Path
+
+from ablate.infer.engine import Engine
+from ablate.infer.fallback import TransformersEngine
+from ablate.model.config import ModelConfig
+from ablate.model.devices import DTYPES, resolve_device
+from ablate.model.initialisation import build_model
+from ablate.model.weights import stored_weights
+from ablate.study.outside import OutsideModel
+from ablate.train.config import Runtime
+
+
+def stored_engine(
+    folder: Path, model: ModelConfig, precision: str, runtime: Runtime, cache_bits: int | None = None
+) -> Engine:
+    device, dtype = resolve_device(runtime.device), DTYPES[precision]
+    read = stored_weights(folder, model)
+    decoder = build_model(model, lambda *which: read(*which).to(device, dtype))
+    return Engine(decoder, device, dtype, runtime.kernel, cache_bits)
+
+
+def outside_engine(
+    outside: OutsideModel, model: ModelConfig | None, precision: str, runtime: Runtime
+) -> Engine | TransformersEngine:
+    if model:
+        return stored_engine(outside.folder, model, precision, runtime)
+    start = outside.start
+    # Its own code may lie in files that only the hub knows of.
+    name = outside.folder if Path(str(start.model)).exists() else str(start.model)
+    device, dtype = resolve_device(runtime.device), DTYPES[precision]
+    return TransformersEngine.load(name, start.revision, start.trust_code, device, dtype)

@@ -1,0 +1,35 @@
+"""What a running stage has to hand."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ablate.errors import require
+from ablate.model.folders import weight_files
+from ablate.study.prepare import DataRoot
+from ablate.study.root import MODEL, RunRoot
+from ablate.study.stages import Given, Weights
+from ablate.train.config import Runtime
+from ablate.train.world import World
+
+
+@dataclass(frozen=True)
+class Workplace:
+    root: RunRoot
+    data: DataRoot
+    runtime: Runtime
+    world: World
+    label: str
+    """Names the run in progress lines."""
+    on_step: Callable[[str, dict[str, Any]], None]
+
+    def model_folder(self, stage: Weights) -> Path:
+        if isinstance(stage, Given):
+            return stage.outside.folder
+        folder = self.root.stage(stage.id) / MODEL
+        require(
+            weight_files(folder),
+            f"the weights of {stage.id} were pruned; to train them again, delete {folder.parent}",
+        )
+        return folder
