@@ -27,7 +27,9 @@ class Tokenizer:
         self.end_tokens = frozenset(special - {backend.unk_token_id} | {self.eos})
 
     @classmethod
-    def load(cls, name: str | Path, revision: str | None = None, add_bos: bool | None = False) -> Self:
+    def load(
+        cls, name: str | Path, revision: str | None = None, add_bos: bool | None = False
+    ) -> Self:
         from transformers import AutoTokenizer
 
         try:

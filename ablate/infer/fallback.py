@@ -81,8 +81,12 @@ class TransformersEngine:
 
     def _feed(self, tokens: Tokens, state: dict[str, Any], keep: int) -> Tensor:
         """The last `keep` logits. `state` holds the cache, under the name that the model uses."""
-        output = self._model(self._tensor(tokens)[None], use_cache=True, logits_to_keep=keep, **state)
-        caches = {name: output[name] for name in ("past_key_values", "cache_params") if name in output}
+        output = self._model(
+            self._tensor(tokens)[None], use_cache=True, logits_to_keep=keep, **state
+        )
+        caches = {
+            name: output[name] for name in ("past_key_values", "cache_params") if name in output
+        }
         if not caches:
             raise ValueError("this model returns no cache, so it cannot be scored")
         state.update(caches)

@@ -83,8 +83,12 @@ class Composer:
     def _replace_levels(self, key: str, override: Any, is_axis: bool) -> None:
         levels = [override.value()]
         if override.is_sweep_override():
-            require(override.is_discrete_sweep(), f"{key} needs a list of levels, such as {key}=1,2")
-            levels = [v for v, _ in zip(override.sweep_iterator(), range(MAX_RUNS + 1), strict=False)]
+            require(
+                override.is_discrete_sweep(), f"{key} needs a list of levels, such as {key}=1,2"
+            )
+            levels = [
+                v for v, _ in zip(override.sweep_iterator(), range(MAX_RUNS + 1), strict=False)
+            ]
         levels = [getattr(level, "text", level) for level in levels]
         named = self._sweep["factors"].get(key)
         if isinstance(named, dict):
@@ -159,5 +163,9 @@ def _as_usage_error() -> Iterator[None]:
     except (HydraException, OmegaConfBaseException) as error:
         lines = [line.strip() for line in f"{error}\n{error.__cause__ or ''}".splitlines()]
         kept = [line for line in lines if line and not line.startswith(("See http", "object_type"))]
-        hint = "; quote a value that holds symbols, as in \"key='a=b'\"" if "ars" in type(error).__name__ else ""
+        hint = (
+            "; quote a value that holds symbols, as in \"key='a=b'\""
+            if "ars" in type(error).__name__
+            else ""
+        )
         raise UsageError("; ".join(kept[:3]) + hint) from None

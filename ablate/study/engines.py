@@ -13,7 +13,11 @@ from ablate.train.config import Runtime
 
 
 def stored_engine(
-    folder: Path, model: ModelConfig, precision: str, runtime: Runtime, cache_bits: int | None = None
+    folder: Path,
+    model: ModelConfig,
+    precision: str,
+    runtime: Runtime,
+    cache_bits: int | None = None,
 ) -> Engine:
     device, dtype = resolve_device(runtime.device), DTYPES[precision]
     read = stored_weights(folder, model)

@@ -92,7 +92,9 @@ class _Evaluator:
         sums = self._outputs(length).get(requests, summed)
         if targets := sum(count for _, count in sums):
             loss = sum(total for total, _ in sums) / targets
-            self._sheet.add_plain("validation", "validation", length, validation.key[:8], {"loss": loss})
+            self._sheet.add_plain(
+                "validation", "validation", length, validation.key[:8], {"loss": loss}
+            )
 
     def _run_task(self, item_set: ItemSet, sets_done: int) -> None:
         task, items = item_set.task, load_items(self._place.data.items_file(item_set))
@@ -115,7 +117,9 @@ class _Evaluator:
         if is_due and place.world.is_first:
             self._last_shown = time.monotonic()
             task = f"{item_set.task.name} at {format_length(item_set.length)}"
-            log.info("%s, scoring %s: %s, item %d/%d", place.label, stage.parent.name, task, done, total)
+            log.info(
+                "%s, scoring %s: %s, item %d/%d", place.label, stage.parent.name, task, done, total
+            )
             progress = {"done": sets_done + done / total, "of": len(stage.item_sets)}
             write_record(place.root.stage(stage.id) / PROGRESS, progress)
 

@@ -106,7 +106,8 @@ class Inputs:
 
     def graders(self, settings: Eval) -> Graders:
         nli = settings.nli and self.path(settings.nli)
-        return Graders(settings.judge, nli, self.data_root / "verdicts")
+        graders = Graders(settings.judge, nli, self.data_root / "verdicts")
+        return self._known.setdefault(repr(graders), graders)  # type: ignore[return-value]
 
     def item_sets(
         self, settings: Eval, lengths: tuple[int, ...], vocabulary: Vocabulary

@@ -38,7 +38,9 @@ def content_digest(path: Path) -> str:
     """A large file is read once; after that, its size and times vouch for it."""
     status = path.stat()
     stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    return _large_digest(path.resolve(), stamp) if stamp[0] >= _REMEMBERED_BYTES else file_digest(path)
+    return (
+        _large_digest(path.resolve(), stamp) if stamp[0] >= _REMEMBERED_BYTES else file_digest(path)
+    )
 
 
 @lru_cache(maxsize=4096)

@@ -58,7 +58,9 @@ def open_outside(start: Start, download: bool) -> OutsideModel:
     )
     digests = [content_digest(path) for path in files]
     if architecture is None:
-        digests += [content_digest(path) for path in (folder / _CONFIG, *sorted(folder.glob("*.py")))]
+        digests += [
+            content_digest(path) for path in (folder / _CONFIG, *sorted(folder.glob("*.py")))
+        ]
     positions = options.get("max_position_embeddings") or options.get("n_positions")
     is_rotary = architecture is not None or "rope_parameters" in options
     return OutsideModel(
@@ -129,7 +131,9 @@ def _hub_file(start: Start, name: str) -> Path:
     try:
         cached = try_to_load_from_cache(start.model, name, revision=start.revision)
         is_cached = isinstance(cached, str)
-        return Path(cached if is_cached else hf_hub_download(start.model, name, revision=start.revision))
+        return Path(
+            cached if is_cached else hf_hub_download(start.model, name, revision=start.revision)
+        )
     except Exception as error:  # The hub's client raises from several families.
         if name != _CONFIG and isinstance(error, errors.RemoteEntryNotFoundError):
             raise FileNotFoundError(name) from None

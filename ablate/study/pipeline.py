@@ -69,7 +69,11 @@ class Pipeline:
     def _pretraining(self) -> Training:
         settings, after = self.config.pretrain, self.config.extend.after
         is_share = isinstance(after, float)
-        stop = math.ceil(round(after * settings.steps, 6)) if is_share else settings.steps_for(int(after))
+        stop = (
+            math.ceil(round(after * settings.steps, 6))
+            if is_share
+            else settings.steps_for(int(after))
+        )
         require(
             stop <= settings.steps,
             f"extend.after ({after}) lies past pretrain.tokens ({settings.tokens}); lower it",
@@ -83,7 +87,12 @@ class Pipeline:
         return Draw(f"{self.config.seed}{purpose}{own}", self.config.init.std)
 
     def _training(
-        self, kind: str, name: str, parent: Weights | None, model: ModelConfig, settings: StageConfig
+        self,
+        kind: str,
+        name: str,
+        parent: Weights | None,
+        model: ModelConfig,
+        settings: StageConfig,
     ) -> Training:
         reached = (parent and kind != "extend" and parent.trained_length) or 0
         return Training(
@@ -149,7 +158,9 @@ class Pipeline:
         extend, parent = self.config.extend, start
         lengths = (*extend.via, extend.length)
         require(
-            isinstance(start, Given) or self.config.start.model or lengths[0] >= (start.trained_length or 0),
+            isinstance(start, Given)
+            or self.config.start.model
+            or lengths[0] >= (start.trained_length or 0),
             f"the extension length ({lengths[0]}) is below pretrain.length; raise it",
         )
         shared = {field.name: getattr(extend, field.name) for field in fields(StageConfig)}
@@ -158,7 +169,11 @@ class Pipeline:
             settings = StageConfig(**shared | {"length": length, "tokens": tokens})
             # The name seeds the batches, so it says the length wherever that could be shared.
             stage = self._training(
-                "extend", f"extend_{format_length(length)}", parent, self._stretched(start, length), settings
+                "extend",
+                f"extend_{format_length(length)}",
+                parent,
+                self._stretched(start, length),
+                settings,
             )
             parent = replace(stage, name="extend") if length == extend.length else stage
             yield parent
@@ -207,13 +222,17 @@ class Pipeline:
             )
         evaluations = []
         for stage in chain:
-            is_scored = stage is chain[-1] or (settings.before_extension and stage.kind != "convert")
+            is_scored = stage is chain[-1] or (
+                settings.before_extension and stage.kind != "convert"
+            )
             evaluations.append(
                 Evaluation(
                     kind="eval",
                     parent=stage,
                     precision=stage.precision,
-                    settings=settings if is_scored else replace(settings, probes=False, speed=False),
+                    settings=settings
+                    if is_scored
+                    else replace(settings, probes=False, speed=False),
                     graders=self.inputs.graders(settings),
                     lengths=lengths,
                     item_sets=item_sets if is_scored else (),

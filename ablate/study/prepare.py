@@ -43,7 +43,9 @@ class DataRoot:
         return _stored_tokenizer(self.tokenizer_folder(vocabulary))
 
     def stores(self, data: Data) -> dict[str, TokenStore]:
-        return {name: TokenStore(self.store_folder(corpus)) for name, corpus in data.corpora.items()}
+        return {
+            name: TokenStore(self.store_folder(corpus)) for name, corpus in data.corpora.items()
+        }
 
     def summary(self, stage: Training) -> list[PartSummary] | None:
         """None until the stage's sources are tokenised."""
@@ -56,7 +58,9 @@ class DataRoot:
         return [
             f"{stage.name}: {concern}"
             for stage in distinct_data(stages)
-            for concern in concerns(self.summary(stage) or [], stage.settings.length, stage.kind == "extend")
+            for concern in concerns(
+                self.summary(stage) or [], stage.settings.length, stage.kind == "extend"
+            )
         ]
 
 

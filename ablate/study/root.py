@@ -114,5 +114,7 @@ class RunRoot:
                 is_live = (queue is None or slurm_id in queue) if slurm_id else is_attended
                 for key in wanted.intersection(job["stages"]):
                     is_lost = slurm_id and not is_live and key == job["stages"][0]
-                    assignments[key] = _Assignment(path.parent.name, is_live, job["log"] if is_lost else None)
+                    assignments[key] = _Assignment(
+                        path.parent.name, is_live, job["log"] if is_lost else None
+                    )
         return assignments

@@ -49,19 +49,39 @@ class ScoreSheet:
     ) -> None:
         weights, bits = self._stage.parent, self._stage.settings.cache_bits or 16
         shared = {"task": task, "category": category, "length": length, "protocol": protocol}
-        shared["beyond_training"] = bool(weights.trained_length and (length or 0) > weights.trained_length)
-        shared["kv_cache_bytes"] = kv_cache_bytes(weights.model, length, bits) if weights.model and length else None
+        shared["beyond_training"] = bool(
+            weights.trained_length and (length or 0) > weights.trained_length
+        )
+        shared["kv_cache_bytes"] = (
+            kv_cache_bytes(weights.model, length, bits) if weights.model and length else None
+        )
         self._scores += [
-            {**shared, "metric": metric, "value": value, "headline": metric in headline, **(counts or {})}
+            {
+                **shared,
+                "metric": metric,
+                "value": value,
+                "headline": metric in headline,
+                **(counts or {}),
+            }
             for metric, value in values.items()
         ]
 
     def add_task(
-        self, item_set: ItemSet, items: Sequence[Item], outputs: Sequence[Output], result: TaskResult
+        self,
+        item_set: ItemSet,
+        items: Sequence[Item],
+        outputs: Sequence[Output],
+        result: TaskResult,
     ) -> None:
         task, length = item_set.task, item_set.length
         self.add_plain(
-            task.name, task.category, length, item_set.protocol, result.means(), result.headline, result.counts
+            task.name,
+            task.category,
+            length,
+            item_set.protocol,
+            result.means(),
+            result.headline,
+            result.counts,
         )
         self._items += [(task.name, length, *row) for row in result.items]
         self._replies += [
@@ -77,4 +97,6 @@ class ScoreSheet:
             pyarrow.parquet.write_table(pa.table(columns, pa.schema(_ITEM_COLUMNS)), scratch)
         with atomically(folder / "replies.jsonl") as scratch:
             scratch.write_text("".join(json.dumps(reply) + "\n" for reply in self._replies))
-        write_record(folder / RESULT, {"state": "done", "scores": self._scores, "probes": self.probes})
+        write_record(
+            folder / RESULT, {"state": "done", "scores": self._scores, "probes": self.probes}
+        )

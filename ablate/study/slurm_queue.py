@@ -7,7 +7,11 @@ def queued_jobs(user: str) -> set[str] | None:
     """Pending and running jobs, with array tasks as 12_3. None if Slurm does not answer."""
     command = ["squeue", "--noheader", "--array", "--format=%i", f"--user={user}"]
     try:
-        return set(subprocess.run(command, capture_output=True, text=True, timeout=60, check=True).stdout.split())
+        return set(
+            subprocess.run(
+                command, capture_output=True, text=True, timeout=60, check=True
+            ).stdout.split()
+        )
     except FileNotFoundError:  # A copy of the root, far from the cluster.
         return set()
     except subprocess.SubprocessError:

@@ -154,7 +154,9 @@ class Evaluation(Stage):
         return key_of(
             self.subject(),
             {
-                "tasks": sorted((s.task.name, s.task.category, s.key, s.protocol) for s in self.item_sets),
+                "tasks": sorted(
+                    (s.task.name, s.task.category, s.key, s.protocol) for s in self.item_sets
+                ),
                 "validation": self.validation and self.validation.key,
                 "controls": self.controls and [self.controls, self.parent.vocabulary.key],
                 "trained_length": self.parent.trained_length,

@@ -58,11 +58,16 @@ class Study:
 
 
 def load_study(
-    file: StudyFile, overrides: Sequence[str] = (), is_multirun: bool = False, download: bool = False
+    file: StudyFile,
+    overrides: Sequence[str] = (),
+    is_multirun: bool = False,
+    download: bool = False,
 ) -> Study:
     composer = Composer(file, overrides, is_multirun)
     base = composer.values()
-    places = parse_config(resolved({key: base[key] for key in ("name", "root", "data_root", "seed")}))
+    places = parse_config(
+        resolved({key: base[key] for key in ("name", "root", "data_root", "seed")})
+    )
     name = places.name or file.name
     root = RunRoot(Path(places.root or f"runs/{name}").expanduser().absolute())
     require(not root.path.is_file(), f"root={root.path} is a file; name a folder")
@@ -101,7 +106,9 @@ def _earlier_runs(
             inputs = replace(builder.inputs, missing={}, missing_assets={}, download=False)
             other = replace(builder, inputs=inputs)
             run = other.finished(other.draft(cell, record["seed"]), lengths)
-            if root.has_begun(run.evaluations[-1].id) or root.has_begun(run.evaluations[-1].parent.id):
+            if root.has_begun(run.evaluations[-1].id) or root.has_begun(
+                run.evaluations[-1].parent.id
+            ):
                 yield run
 
 
@@ -121,7 +128,9 @@ class _RunBuilder:
     def finished(self, draft: _Draft, lengths: tuple[int, ...]) -> Run:
         cell, config, target, chain = draft
         with _naming(cell):
-            return Run(cell, config, target, Pipeline(config, self.inputs).evaluations(chain, lengths))
+            return Run(
+                cell, config, target, Pipeline(config, self.inputs).evaluations(chain, lengths)
+            )
 
     def _config(self, cell: Cell, seed: int) -> tuple[Config, int | None]:
         """The cell's settings with its MLP width solved, and the count that it matches."""
@@ -174,4 +183,6 @@ def _naming(cell: Cell) -> Iterator[None]:
     try:
         yield
     except (UsageError, TaskError) as error:
-        raise UsageError(f"{error} (in the cell {cell.label})" if cell.factors else str(error)) from error
+        raise UsageError(
+            f"{error} (in the cell {cell.label})" if cell.factors else str(error)
+        ) from error

@@ -59,7 +59,9 @@ def _find(name: str, beside: Path) -> Path:
 
 
 def _read_yaml(path: Path) -> Values:
-    require(path.stat().st_size <= MAX_BYTES, f"{path} is over {MAX_BYTES >> 10} kB; is it a study?")
+    require(
+        path.stat().st_size <= MAX_BYTES, f"{path} is over {MAX_BYTES >> 10} kB; is it a study?"
+    )
     try:
         body = YAML(typ="safe", pure=True).load(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:

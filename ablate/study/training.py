@@ -34,14 +34,16 @@ def run_training(stage: Training, place: Workplace) -> None:
     folder, world, settings = place.root.stage(stage.id), place.world, stage.settings
     trainer = _resumed_trainer(stage, place)
     stores = place.data.stores(stage.data)
-    mixture = Mixture(settings.mixture, stores, settings.length, settings.document_masking, stage.batch_stream)
+    mixture = Mixture(
+        settings.mixture, stores, settings.length, settings.document_masking, stage.batch_stream
+    )
     next_progress = time.monotonic() + _PROGRESS_SECONDS
 
     def record(metrics: Metrics) -> None:
         nonlocal next_progress
         if world.is_first:
             append_line(folder / METRICS, metrics)
-            place.on_step(stage.name, metrics)
+            place.on_step(metrics)
             if time.monotonic() > next_progress:
                 next_progress = time.monotonic() + _PROGRESS_SECONDS
                 write_record(folder / PROGRESS, {"done": metrics["step"], "of": stage.stop_step})

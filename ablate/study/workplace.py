@@ -22,7 +22,7 @@ class Workplace:
     world: World
     label: str
     """Names the run in progress lines."""
-    on_step: Callable[[str, dict[str, Any]], None]
+    on_step: Callable[[dict[str, Any]], None]
 
     def model_folder(self, stage: Weights) -> Path:
         if isinstance(stage, Given):

@@ -28,9 +28,10 @@ class World:
     """A gloo group, so that agreeing never occupies a GPU."""
 
     @classmethod
-    def join(cls, rank: int, size: int, device: torch.device, meeting_point: str) -> Self:
+    def join(cls, rank: int, size: int, device: torch.device, meeting_point: Path) -> Self:
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-        dist.init_process_group(backend, meeting_point, rank=rank, world_size=size)
+        store = dist.FileStore(str(meeting_point), size)
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size)
         return cls(rank, size, dist.new_group(backend="gloo", timeout=_PATIENCE))
 
     def leave(self) -> None:

@@ -20,6 +20,10 @@ class Graders:
     cache: Path | None = None
     """Where the judge's replies are kept."""
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """A loaded model or client stays behind."""
+        return Graders, (self.judge, self.nli, self.cache)
+
     def handles(self, task: Task) -> bool:
         return bool(self.nli if task.grader == "citations" else task.grader and self.judge)
 

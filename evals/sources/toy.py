@@ -43,7 +43,14 @@ def _recall(request: Request, index: int, size: int) -> list[Record]:
     random = request.random(request.length, index)
     text, facts = _scatter(random, list(DEPTHS), size)
     return [
-        Record([{"text": text}], {"question": f"<{key}?>"}, [f"<{value}>"], str(index), depth=depth, needle=f"<{key}={value}>")
+        Record(
+            [{"text": text}],
+            {"question": f"<{key}?>"},
+            [f"<{value}>"],
+            str(index),
+            depth=depth,
+            needle=f"<{key}={value}>",
+        )
         for depth, (key, value) in zip(DEPTHS, facts.items(), strict=False)
     ]
 

@@ -1,0 +1,47 @@
+"""What must hold before any compute, beyond each cell's own settings."""
+
+from ablate.errors import UsageError
+from ablate.study import slurm
+from ablate.study.stages import Training, Weights
+from ablate.study.study import Study
+from ablate.train.config import Runtime
+from ablate.train.layout import plan_layout
+
+
+def job_runtime(study: Study) -> Runtime:
+    """The runtime as jobs will have it, checked against every stage's shape."""
+    runtime, launcher = study.runs[0].config.runtime, study.composer.compose().hydra.launcher
+    if slurm.is_slurm(launcher):
+        runtime = slurm.slurm_runtime(launcher, runtime)
+    for stage in study.stages.values():
+        if isinstance(stage, Training):
+            plan_layout(stage.architecture, stage.settings, runtime, runtime.processes)
+    return runtime
+
+
+def missing_data(study: Study) -> list[str]:
+    assets = [str(asset.path(data)) for asset, data in study.inputs.missing_assets]
+    more = f" and {len(assets) - 1} more benchmark files" if len(assets) > 1 else ""
+    fetch = [
+        f"{path}{more}; `ablate data` with the same arguments fetches them" for path in assets[:1]
+    ]
+    return [*study.inputs.missing, *fetch]
+
+
+def require_data(study: Study) -> None:
+    if missing := missing_data(study):
+        raise UsageError("data is missing: " + "; ".join(missing))
+
+
+def require_kernels(study: Study, runtime: Runtime) -> None:
+    """Only for jobs on this machine. Elsewhere each job checks before its first step."""
+    if runtime.kernel == "auto" and runtime.device != "cuda":
+        return
+    from ablate.model.attention.select import select_kernel
+    from ablate.model.devices import DTYPES, resolve_device
+
+    device = resolve_device(runtime.device)
+    for stage in study.stages.values():
+        weights = stage if isinstance(stage, Weights) else stage.parent
+        if weights and weights.model:
+            select_kernel(runtime.kernel, device, DTYPES[stage.precision], weights.model.key_dim)
