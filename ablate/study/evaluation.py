@@ -93,7 +93,7 @@ class _Evaluator:
         if targets := sum(count for _, count in sums):
             loss = sum(total for total, _ in sums) / targets
             self._sheet.add_plain(
-                "validation", "validation", length, validation.key[:8], {"loss": loss}
+                "validation", "validation", length, validation.key[:8], {"validation_loss": loss}
             )
 
     def _run_task(self, item_set: ItemSet, sets_done: int) -> None:

@@ -67,6 +67,6 @@ def plan_jobs(study: Study, stage_ids: Collection[str], runtime: Runtime) -> lis
             run.label: run for s in stages if isinstance(s, Training) for run in runs_of[s.id]
         }
         labels = {stage.id: runs_of[stage.id][0].label for stage in stages}
-        mirrors = [mirror_of(study.name, study.root, run) for run in trained.values()]
+        mirrors = [mirror_of(study, run) for run in trained.values()]
         jobs.append(Job(study.root, study.inputs.data_root, runtime, stages, labels, mirrors))
     return jobs

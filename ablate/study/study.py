@@ -47,6 +47,10 @@ class Study:
     def parents(self) -> dict[str, str | None]:
         return {key: stage_record(stage)["parent"] for key, stage in self.stages.items()}
 
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {run.label: position for position, run in enumerate(self.runs)}
+
     def record(self) -> dict[str, Any]:
         runs = [*self.runs, *self.earlier_runs]
         return {

@@ -16,6 +16,7 @@ from ablate.study.keys import key_of
 from ablate.study.locks import locked
 from ablate.study.root import METRICS, RESULT, RunRoot
 from ablate.study.run import Run, run_record
+from ablate.study.study import Study
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,8 @@ class Mirror:
     settings: Wandb
     record: dict[str, Any]
     config: dict[str, Any]
+    position: int
+    """Its place in the study, which orders the levels in a report from wandb."""
 
     @property
     def id(self) -> str:
@@ -49,13 +52,20 @@ class Mirror:
         return key_of(done, _mode(self.settings.mode), self.settings.project, self.settings.entity)
 
 
-def mirror_of(study: str, root: RunRoot, run: Run) -> Mirror:
+def mirror_of(study: Study, run: Run) -> Mirror:
     settings = json.loads(json.dumps(asdict(run.config)))
     for private in ("root", "data_root", "wandb"):
         del settings[private]
     settings["eval"]["judge"] = run.config.eval.judge and run.config.eval.judge.model
     config = settings | {"factors": run.cell.factors, "parameters": run.parameters}
-    return Mirror(study, root, run.config.wandb, run_record(run), config)
+    return Mirror(
+        study.name,
+        study.root,
+        run.config.wandb,
+        run_record(run),
+        config,
+        study.positions[run.label],
+    )
 
 
 @cache
@@ -208,7 +218,9 @@ def _summary(mirror: Mirror) -> dict[str, Any]:
         key: {part: result[part] for part in ("state", "reason", "scores") if part in result}
         for key, result in results.items()
     }
-    summary["record"] = json.dumps({"format": 1, "run": mirror.record, "results": kept})
+    summary["record"] = json.dumps(
+        {"format": 1, "position": mirror.position, "run": mirror.record, "results": kept}
+    )
     return summary
 
 

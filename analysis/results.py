@@ -1,0 +1,89 @@
+"""A study's results, in one form whatever their source."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from analysis.errors import unknown
+
+SCORE_COLUMNS = [
+    "run", "stage", "task", "length", "metric", "value", "category", "protocol", "headline",
+    "weights", "eval", "beyond_training", "kv_cache_bytes", "items", "truncated", "lost_answers",
+    "unusable",
+]  # fmt: skip
+RUN_COLUMNS = ["seed", "state", "reason", "last_stage", "origin", "parameters", "risky_features"]
+
+
+@dataclass(frozen=True)
+class Results:
+    name: str
+    design: pd.DataFrame
+    """A row for each run and a column for each factor. The first level is the reference."""
+    runs: pd.DataFrame
+    """RUN_COLUMNS for the same rows. `origin` names the pretraining, which runs may share."""
+    scores: pd.DataFrame
+    """SCORE_COLUMNS. `run` is a row of `design`."""
+    covariates: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """A table's other columns, for formulas."""
+    notes: tuple[str, ...] = ()
+    default_formula: str | None = None
+    default_length: int | None = None
+    load_items: Callable[[], pd.DataFrame] = pd.DataFrame
+    load_curves: Callable[[], pd.DataFrame] = pd.DataFrame
+    probes: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    @cached_property
+    def items(self) -> pd.DataFrame:
+        """Each item's scores, by `eval`. Only a run root has them."""
+        return self.load_items()
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        """Training loss by run, stage and step. Only a run root has it."""
+        return self.load_curves()
+
+    @cached_property
+    def short_names(self) -> dict[str, str]:
+        """kv_heads for model.kv_heads, where that is clear."""
+        ends = {name: name.removeprefix("model.") for name in self.design}
+        uses = Counter(ends.values())
+        return {name: end if uses[end] == 1 else name for name, end in ends.items()}
+
+    def levels(self, factor: str) -> list[Any]:
+        return list(self.design[factor].cat.categories)
+
+    def find_factor(self, name: str) -> str:
+        for spelling in (str, str.casefold, lambda text: text.casefold().rpartition(".")[2]):
+            found = [each for each in self.design if spelling(each) in (name, name.casefold())]
+            if len(found) == 1:
+                return found[0]
+        raise unknown("factor", name, self.design)
+
+    def label(self, levels: Any, factors: Sequence[str]) -> str:
+        """`levels` is a row that has these factors."""
+        return (
+            ", ".join(f"{self.short_names[name]}={levels[name]}" for name in factors) or self.name
+        )
+
+    def long_form(self) -> pd.DataFrame:
+        """The table that results.csv holds."""
+        runs = self.design.assign(seed=self.runs["seed"]).loc[self.scores["run"]]
+        return pd.concat([runs.reset_index(drop=True), self.scores[SCORE_COLUMNS[1:9]]], axis=1)
+
+
+def as_factor(values: Sequence[Any], order: Sequence[Any] | None = None) -> pd.Categorical:
+    """Levels keep their first order, and stay numbers if all of them are."""
+    order = list(dict.fromkeys(values if order is None else order))
+    if all(type(level) in (int, float) for level in order):
+        return pd.Categorical(values, pd.Index(order, dtype=object))
+    text = {level: str(level).lower() if isinstance(level, bool) else str(level) for level in order}
+    return pd.Categorical([text[value] for value in values], list(dict.fromkeys(text.values())))
+
+
+def score_table(rows: Any) -> pd.DataFrame:
+    scores = pd.DataFrame(rows).reindex(columns=SCORE_COLUMNS).reset_index(drop=True)
+    return scores.astype({"length": "Int64", "value": float, "headline": bool, "run": int})

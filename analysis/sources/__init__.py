@@ -1,0 +1,30 @@
+"""Read results from a run root, a wandb project or a CSV."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from analysis.errors import AnalysisError
+from analysis.results import Results
+from analysis.sources.olmpool import read_olmpool
+from analysis.sources.root import read_root
+from analysis.sources.table import read_table
+from analysis.sources.wandb_project import read_project
+
+
+def load(source: str | Path, factors: Sequence[str] = (), metric: str | None = None) -> Results:
+    """`source` is a path, `wandb:ENTITY/PROJECT[/STUDY]` or `olmpool`.
+
+    `factors` and `metric` say which columns of a CSV are which, where that is not plain.
+    """
+    text, path = str(source), Path(source).expanduser()
+    if path.is_dir():
+        return read_root(path)
+    if path.is_file():
+        return read_table(path, factors, metric)
+    if text.lower() == "olmpool":
+        return read_olmpool(factors)
+    if text.startswith("wandb:"):
+        return read_project(text.removeprefix("wandb:").strip("/"))
+    raise AnalysisError(
+        f"there is no {text}; give a run root, a CSV file, wandb:ENTITY/PROJECT or olmpool"
+    )

@@ -1,0 +1,67 @@
+"""A run root."""
+
+import json
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+
+import pandas as pd
+
+from analysis.errors import AnalysisError
+from analysis.results import Results
+from analysis.sources.records import Record, checked, from_records
+
+_CURVE_POINTS = 200
+
+
+def read_root(root: Path) -> Results:
+    @cache
+    def read(path: Path) -> Record:
+        return checked(json.loads(path.read_bytes()), path) if path.exists() else {}
+
+    if not (study := read(root / "study.json")):
+        raise AnalysisError(f"{root} is not a run root, as it has no study.json; try runs/NAME")
+    stages = root / "stages"
+    results = from_records(
+        study["name"], study["runs"], lambda key: read(stages / key / "result.json")
+    )
+    return replace(
+        results,
+        load_items=partial(_items, stages, list(results.scores["eval"].unique())),
+        load_curves=partial(_curves, stages, study["runs"]),
+    )
+
+
+def _items(stages: Path, evaluations: list[str]) -> pd.DataFrame:
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    tables = []
+    for key in evaluations:
+        path, names = stages / key / "items.parquet", ["task", "cluster", "metric"]
+        table = pyarrow.parquet.ParquetFile(path, read_dictionary=names).read()
+        tables.append(table.append_column("eval", pa.repeat(key, len(table)).dictionary_encode()))
+    return pa.concat_tables(tables).to_pandas() if tables else pd.DataFrame()
+
+
+def _curves(stages: Path, runs: list[Record]) -> pd.DataFrame:
+    curve = cache(_curve)
+    parts = [
+        curve(path).assign(run=index, stage=stage["name"])
+        for index, run in enumerate(runs)
+        for stage in run["stages"]
+        if (path := stages / stage["weights"] / "metrics.jsonl").exists()
+    ]
+    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+
+
+def _curve(path: Path) -> pd.DataFrame:
+    """Means over equal spans of steps. After a resume, a step's last row counts."""
+    steps = {}
+    for line in path.read_bytes().splitlines():
+        with suppress(json.JSONDecodeError):  # A kill may cut a line short.
+            row = json.loads(line)
+            steps[row["step"]] = row["step"], row["tokens"], row["loss"]
+    curve = pd.DataFrame(sorted(steps.values()), columns=["step", "tokens", "loss"], dtype=float)
+    return curve.groupby(curve.index * _CURVE_POINTS // max(len(curve), 1)).mean()

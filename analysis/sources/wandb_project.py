@@ -1,0 +1,67 @@
+"""A wandb project that studies were mirrored to."""
+
+import json
+import os
+from dataclasses import replace
+from typing import Any
+
+from analysis.errors import AnalysisError
+from analysis.results import Results
+from analysis.sources.records import Record, checked, from_records
+
+_PAGE_RUNS = 50
+
+
+def read_project(address: str) -> Results:
+    """`address` is ENTITY/PROJECT, then /STUDY if the project holds several."""
+    parts = address.split("/", 2)
+    if len(parts) < 2:
+        raise AnalysisError(f"wandb:{address} names no project; write wandb:ENTITY/PROJECT")
+    studies = _studies("/".join(parts[:2]), parts[2] if len(parts) == 3 else None)
+    if len(studies) != 1:
+        found = f"the studies {', '.join(sorted(studies))}" if studies else "no run of ours"
+        raise AnalysisError(f"wandb:{address} holds {found}; write wandb:ENTITY/PROJECT/STUDY")
+    [(name, records)] = studies.items()
+    factors = records[-1]["run"]["factors"].keys()
+    comparable = [record for record in records if record["run"]["factors"].keys() == factors]
+    newest = list({record["run"]["label"]: record for record in comparable}.values())
+    newest.sort(key=lambda record: record["position"])
+    results = {
+        key: result for record in newest for key, result in record["results"].items() if result
+    }
+    notes = [
+        "wandb holds no item scores, so intervals cover seed noise only; the run root has both."
+    ]
+    if older := len(records) - len(newest):
+        notes.append(
+            f"{older} runs of an earlier version of this study are left out. For each cell and "
+            "seed the newest run counts, so check that all were rerun."
+        )
+    table = from_records(
+        name, [record["run"] for record in newest], lambda key: results.get(key, {})
+    )
+    return replace(table, notes=tuple(notes))
+
+
+def _studies(project: str, study: str | None) -> dict[str, list[Record]]:
+    """Each study's records, oldest first."""
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    import wandb
+
+    filters: dict[str, Any] = {"jobType": "cell"} | ({"group": study} if study else {})
+    studies: dict[str, list[Record]] = {}
+    try:
+        if not wandb.login(prompt=False, verify=False):
+            raise AnalysisError("you are not logged in to wandb; run `wandb login`")
+        for run in wandb.Api().runs(
+            project, filters, "+created_at", per_page=_PAGE_RUNS, lazy=False
+        ):
+            if record := run.summary_metrics.get("record"):
+                studies.setdefault(run.group, []).append(checked(json.loads(record), run.name))
+    except AnalysisError:
+        raise
+    except Exception as error:  # The client raises from several families.
+        raise AnalysisError(
+            f"cannot read the wandb project {project} ({error}); check its name and your login"
+        ) from error
+    return studies

@@ -1,0 +1,195 @@
+"""Everything that can be said about one outcome of a study, as DataFrames and figures."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import pandas as pd
+
+from analysis.errors import AnalysisError
+from analysis.factorial import Factorial
+from analysis.lengths import show_length
+from analysis.noise import adjusted
+from analysis.outcome import Outcome, Selection, candidates, select
+from analysis.pareto import pareto_table, show_bytes
+from analysis.power import seeds_needed
+from analysis.regression import fit
+from analysis.results import Results
+from analysis.signals import predictiveness, ranking, signal_points
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Analysis:
+    """By default, of the headline score after each run's last stage, at the longest length."""
+
+    def __init__(
+        self,
+        results: Results,
+        *,
+        metric: str | None = None,
+        factors: Sequence[str] = (),
+        formula: str | None = None,
+        stage: str | None = None,
+        length: int | str | None = None,
+        category: str | None = None,
+        task: str | None = None,
+    ) -> None:
+        self.results, self.formula = results, formula or results.default_formula
+        selection = Selection(metric or response_of(formula), stage, length, category, task)
+        self.outcome = select(results, selection)
+        named = dict.fromkeys(map(results.find_factor, factors)) or results.design
+        self.factors = [name for name in named if len(results.levels(name)) > 1]
+        self.factorial = Factorial(self.outcome, self.factors)
+
+    @property
+    def seeds(self) -> int:
+        return self.results.runs["seed"].loc[self.outcome.values.index].nunique()
+
+    @cached_property
+    def cells(self) -> pd.DataFrame:
+        """Cell means, adjusted for any missing seed, with 95% intervals."""
+        return self.factorial.means(self.factors)
+
+    @cached_property
+    def effects(self) -> pd.DataFrame:
+        """Main effects and interactions, or the formula's coefficients."""
+        return self._effects(self.factorial)
+
+    def _effects(self, factorial: Factorial) -> pd.DataFrame:
+        return fit(factorial, self.formula) if self.formula else factorial.effects()
+
+    @cached_property
+    def conditional(self) -> pd.DataFrame:
+        """The effect of each factor at each level of another."""
+        return self.factorial.conditional()
+
+    def effects_by(self, part: Literal["length", "category", "task"]) -> pd.DataFrame:
+        """The effects for each length, category or task. The adjustment covers the whole table."""
+        tables = {
+            name: self._effects(Factorial(outcome, self.factors)).assign(p_adjusted=float("nan"))
+            for name, outcome in self._outcomes(self.outcome.selection, part)
+        }
+        return (
+            adjusted(pd.concat(tables, names=[part]).reset_index(0)) if tables else pd.DataFrame()
+        )
+
+    def _outcomes(self, selection: Selection, part: str) -> Iterator[tuple[object, Outcome]]:
+        rows = candidates(self.results, selection)[0] if part == "length" else self.outcome.rows
+        names = rows[part].dropna().unique()
+        for name in sorted(map(int, names)) if part == "length" else names:
+            with suppress(AnalysisError):  # No run has all of this part.
+                yield name, select(self.results, replace(selection, **{part: name}))
+
+    @cached_property
+    def outcomes_by_length(self) -> dict[tuple[str, int], Outcome]:
+        """The same metric at every length, after each stage that has it."""
+        outcomes = {}
+        for stage in self.results.scores["stage"].unique():
+            with suppress(AnalysisError):
+                for length, outcome in self._outcomes(
+                    replace(self.outcome.selection, stage=stage), "length"
+                ):
+                    if outcome.metric == self.outcome.metric:
+                        outcomes[stage, int(str(length))] = outcome
+        return outcomes
+
+    @cached_property
+    def by_length(self) -> pd.DataFrame:
+        """Cell means by stage and length."""
+        tables = {
+            key: Factorial(each, self.factors).means(self.factors)
+            for key, each in self.outcomes_by_length.items()
+        }
+        return (
+            pd.concat(tables, names=["stage", "length"]).reset_index([0, 1]).reset_index(drop=True)
+            if tables
+            else pd.DataFrame()
+        )
+
+    @cached_property
+    def overview(self) -> pd.DataFrame:
+        """`cells`, with the means of the other stages and lengths beside them."""
+        table = self.cells[self.factors].copy()
+        own = {(stage, self.outcome.selection.length) for stage in self.outcome.rows["stage"]}
+        for (stage, length), outcome in self.outcomes_by_length.items():
+            if {(stage, length)} != own:
+                name = f"{'' if stage == 'final' else stage} {show_length(length)}".strip()
+                name += "*" * bool(outcome.rows["beyond_training"].eq(True).any())
+                rows = self.by_length[
+                    (self.by_length["stage"] == stage) & (self.by_length["length"] == length)
+                ]
+                table[name] = rows["mean"].to_numpy()
+        return table.join(self.cells.drop(columns=self.factors))
+
+    def seeds_needed(self, size: float | None = None, power: float = 0.8) -> pd.DataFrame:
+        """The seeds that would resolve each effect, if it were of `size` or of its estimate."""
+        return (
+            seeds_needed(self.effects, self.seeds, size, power)
+            if self.seeds > 1
+            else pd.DataFrame()
+        )
+
+    @cached_property
+    def signal_points(self) -> pd.DataFrame:
+        return signal_points(self.outcome)
+
+    @cached_property
+    def signals(self) -> pd.DataFrame:
+        """How well each cheap signal predicts the outcome."""
+        return predictiveness(self.signal_points)
+
+    @cached_property
+    def ranking(self) -> pd.DataFrame:
+        """Whether the order after an early extension holds after later ones."""
+        return ranking(self.factorial)
+
+    @cached_property
+    def pareto(self) -> pd.DataFrame:
+        """Cells by KV-cache size, with the Pareto front marked."""
+        return pareto_table(self.factorial)
+
+    def best_within(self, cache_bytes: float) -> pd.Series:
+        """The best cell whose cache, for one sequence of the outcome's length, fits."""
+        if self.pareto.empty:
+            raise AnalysisError("the cells do not differ in cache size; vary model.kv_heads, say")
+        fitting = self.pareto[
+            self.pareto["on_front"] & (self.pareto["kv_cache_bytes"] <= cache_bytes)
+        ]
+        if fitting.empty:
+            smallest = show_bytes(self.pareto["kv_cache_bytes"].min())
+            raise AnalysisError(f"no cell's cache fits; the smallest takes {smallest}")
+        return fitting.iloc[-1]
+
+    def findings(self) -> list[str]:
+        from analysis.findings import findings
+
+        return list(findings(self))
+
+    def caveats(self) -> list[str]:
+        from analysis.caveats import caveats
+
+        return list(caveats(self))
+
+    def figure(self, name: str) -> "Figure":
+        """One of `analysis.figures.FIGURES`."""
+        from analysis.figures import draw
+
+        if (figure := draw(self, name)) is None:
+            raise AnalysisError(f"these results hold nothing for the figure {name}")
+        return figure
+
+    def write_report(self, folder: str | Path, effect_size: float | None = None) -> Path:
+        from analysis.report import write_report
+
+        return write_report(self, Path(folder), effect_size)
+
+
+def response_of(formula: str | None) -> str | None:
+    """The left side of a formula names the metric."""
+    response = (formula or "").rpartition("~")[0].strip()
+    return response if response not in ("", "value") else None
