@@ -116,6 +116,14 @@ class Factorial:
         table = pd.DataFrame(names, columns=["term", "contrast"]).join(self._estimate(contrasts))
         return adjusted(table.assign(note=notes))
 
+    def effect_at(self, factor: str, level: Any, given: str, given_level: Any) -> list[float]:
+        """The two effects whose difference is an interaction: at the reference, then the level."""
+        change = {level: 1, self._results.levels(factor)[0]: -1}
+        levels = [self._results.levels(given)[0], given_level]
+        strata = self._strata([factor, given], product(change, levels))
+        contrasts = [self._contrast({factor: change, given: {at: 1}}, strata) for at in levels]
+        return list(self._estimate(contrasts)["estimate"])
+
     def conditional(self) -> pd.DataFrame:
         """The effect of each factor at each level of another, and what adding the two predicts."""
         names, contrasts, observed, additive = [], [], [], []

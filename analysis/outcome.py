@@ -51,6 +51,10 @@ class Outcome:
         return bool((self.rows["headline"] & self.rows["protocol"].astype(bool)).all())
 
     @property
+    def is_beyond_training(self) -> bool:
+        return bool(self.rows["beyond_training"].eq(True).any())
+
+    @property
     def metric(self) -> str:
         return self.selection.metric or HEADLINE
 

@@ -19,7 +19,7 @@ def signal_points(outcome: Outcome) -> pd.DataFrame:
     results, scores = outcome.results, outcome.results.scores
     columns = {
         "outcome": outcome.values,
-        "risky features": results.runs["risky_features"].astype(float),
+        "count of risky features": results.runs["risky_features"].astype(float),
     }
     if outcome.metric != VALIDATION_LOSS:
         for stage, rows in scores[scores["metric"] == VALIDATION_LOSS].groupby("stage", sort=False):

@@ -119,7 +119,7 @@ class Analysis:
         for (stage, length), outcome in self.outcomes_by_length.items():
             if {(stage, length)} != own:
                 name = f"{'' if stage == 'final' else stage} {show_length(length)}".strip()
-                name += "*" * bool(outcome.rows["beyond_training"].eq(True).any())
+                name += "*" * outcome.is_beyond_training
                 rows = self.by_length[
                     (self.by_length["stage"] == stage) & (self.by_length["length"] == length)
                 ]

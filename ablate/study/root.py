@@ -1,5 +1,6 @@
 """The run root: where stages are stored, and what state each is in. Imports quickly."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,9 +39,19 @@ class _Assignment(NamedTuple):
     """Set if a Slurm job should have begun with this stage, and has left the queue."""
 
 
+def shown_path(path: Path | str) -> str:
+    """Relative to the working folder, if it lies there."""
+    path = Path(path)
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
 @dataclass(frozen=True)
 class RunRoot:
     path: Path
+
+    @property
+    def shown(self) -> str:
+        return shlex.quote(shown_path(self.path))
 
     def stage(self, stage_id: str) -> Path:
         return self.path / "stages" / stage_id

@@ -9,7 +9,7 @@ from ablate.study.stages import Evaluation, Given, Stage, Training
 from ablate.study.sweep import Cell
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Run:
     cell: Cell
     config: Config

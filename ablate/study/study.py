@@ -53,6 +53,9 @@ class Study:
 
     def record(self) -> dict[str, Any]:
         runs = [*self.runs, *self.earlier_runs]
+        if self.earlier_runs:  # Rerunning part of a study must not change its reference levels.
+            places = {run["label"]: place for place, run in enumerate(self.root.study()["runs"])}
+            runs.sort(key=lambda run: places.get(run.label, len(places)))
         return {
             "name": self.name,
             "factors": list(self.runs[0].cell.factors),

@@ -36,7 +36,9 @@ def from_records(name: str, runs: Sequence[Record], result_of: Callable[[str], R
                 "eval": stage["eval"],
             }
             scores += [place | row for row in result.get("scores", [])]
-            probes += [{"run": index} | row for row in result.get("probes", [])]
+            probes += [
+                {"run": index, "stage": stage["name"]} | row for row in result.get("probes", [])
+            ]
         is_short = (run["pretrain_length"] or 0) < longest
         risky = sum(run["features"].values()) + is_short if run["features"] else None
         last = run["stages"][-1]["name"]

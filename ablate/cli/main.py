@@ -1,0 +1,41 @@
+"""The `ablate` command. A command's module is imported only when it runs, so help is instant."""
+
+import errno
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from ablate.cli.arguments import parse
+from ablate.errors import UsageError
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = parse(sys.argv[1:] if arguments is None else list(arguments))
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    from ablate.study.logs import log_to_terminal
+
+    log_to_terminal()
+    try:
+        sys.exit(import_module(f"ablate.cli.{options.command}").execute(options))
+    except KeyboardInterrupt:
+        print("Interrupted. The same command goes on from here.", file=sys.stderr)
+        sys.exit(130)
+    except BrokenPipeError:
+        sys.stdout = open(os.devnull, "w")  # noqa: PTH123, SIM115
+        sys.exit(141)
+    except (ValueError, OSError) as error:
+        if not _is_for_the_user(error):
+            raise
+        is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        print(f"ablate: {error}{'; free some space and run again' * is_full}", file=sys.stderr)
+        sys.exit(2)
+
+
+def _is_for_the_user(error: Exception) -> bool:
+    if isinstance(error, UsageError | OSError):
+        return True
+    from analysis import AnalysisError
+    from evals import TaskError
+
+    return isinstance(error, AnalysisError | TaskError)

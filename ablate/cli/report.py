@@ -1,0 +1,68 @@
+"""`ablate report`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+import pandas as pd
+
+from ablate.cli.display import print_sentences, print_table
+from ablate.errors import require
+from analysis import Analysis, load
+from analysis.study import response_of
+from analysis.tables import as_text, decimals_for
+
+_MOST_ROWS = 40
+
+
+def execute(options: Namespace) -> int:
+    source = Path(options.source).expanduser()
+    folder = Path(options.out or (source / "report" if source.is_dir() else "report")).expanduser()
+    require(
+        not (
+            source.is_file()
+            and source.resolve().parent in (folder.resolve(), folder.resolve() / "tables")
+            and (folder / "report.html").exists()
+        ),
+        f"the report would replace its source, {source}; choose another --out",
+    )
+    factors = [name.strip() for name in (options.factors or "").split(",") if name.strip()]
+    results = load(options.source, factors, options.metric or response_of(options.formula))
+    choices = {
+        name: getattr(options, name)
+        for name in ("metric", "formula", "stage", "length", "category", "task")
+    }
+    analysis = Analysis(results, factors=factors, **choices)
+    page = analysis.write_report(folder, options.effect_size)
+    print_analysis(analysis)
+    if options.effect_size is not None:
+        _print(analysis, "Seeds needed", analysis.seeds_needed(options.effect_size))
+    print(f"\nWrote {page}")
+    return 0
+
+
+def print_analysis(analysis: Analysis) -> None:
+    _print(
+        analysis,
+        f"Cell means: {analysis.outcome.title} (* beyond the trained length)",
+        analysis.overview,
+    )
+    effects = analysis.effects.drop(columns=["df", "seed_error", "item_error", "p_value"])
+    short = analysis.results.short_names
+    effects["term"] = [
+        ":".join(short.get(name, name) for name in term.split(":")) for term in effects["term"]
+    ]
+    _print(analysis, "Main effects and interactions (95% intervals)", effects)
+    print_sentences("Findings", analysis.findings())
+    print_sentences("Read with care", analysis.caveats())
+
+
+def _print(analysis: Analysis, title: str, table: pd.DataFrame) -> None:
+    if len(table) > _MOST_ROWS:
+        title += f"; the first {_MOST_ROWS} of {len(table)} rows"
+    if len(table):
+        text = as_text(
+            table.head(_MOST_ROWS), decimals_for(analysis.cells["mean"]), analysis.factors
+        )
+        if not any(str(name).endswith("*") for name in text):
+            title = title.replace(" (* beyond the trained length)", "")
+        print_table(title, list(text.rename(columns=analysis.results.short_names)), text.to_numpy())

@@ -1,0 +1,132 @@
+"""What a study found, in plain sentences."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from analysis.factorial import NOT_ESTIMABLE
+from analysis.noise import CONFIDENCE
+from analysis.pareto import show_bytes
+from analysis.power import MAX_SEEDS
+from analysis.study import Analysis
+from analysis.tables import decimals_for, show_p
+
+_MOST_SENTENCES = 5
+
+
+def findings(analysis: Analysis) -> Iterator[str]:
+    writer = _Writer(analysis)
+    yield from writer.range()
+    yield from writer.effects()
+    yield from writer.shortcuts()
+
+
+class _Writer:
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis, self._results = analysis, analysis.results
+        self._decimals = decimals_for(analysis.cells["mean"])
+
+    def _number(self, value: float, sign: str = "") -> str:
+        return f"{value:{sign}.{self._decimals}f}"
+
+    def range(self) -> Iterator[str]:
+        analysis = self._analysis
+        cells, title = (
+            analysis.cells.dropna(subset="mean").sort_values("mean"),
+            analysis.outcome.title,
+        )
+        if len(cells) == 1:
+            yield f"The {title} is {self._number(cells['mean'].iloc[0])}."
+            return
+        low, high = (
+            f"{self._number(row['mean'])} ({self._results.label(row, analysis.factors)})"
+            for row in (cells.iloc[0], cells.iloc[-1])
+        )
+        yield f"Over {len(cells)} cells and {len(analysis.outcome.values)} runs, the {title} ranges from {low} to {high}."
+
+    def effects(self) -> Iterator[str]:
+        effects = self._analysis.effects
+        effects = effects[effects["note"] != NOT_ESTIMABLE]
+        effects = effects.loc[
+            effects["estimate"].abs().sort_values(ascending=False, kind="stable").index
+        ]
+        is_real, is_interaction = (
+            effects["p_adjusted"] < 1 - CONFIDENCE,
+            effects["term"].str.contains(":"),
+        )
+        is_pair = effects["term"].str.count(":") == 1
+        shown = effects[is_real].head(_MOST_SENTENCES)
+        if not (is_real & ~is_interaction).any():
+            shown = pd.concat([shown, effects[~is_interaction].head(1)])
+        if not (is_real & is_pair).any():
+            shown = pd.concat([shown, effects[is_pair].head(1)])
+        for index, row in shown.iterrows():
+            yield f"{self._statement(index, row)} {self._verdict(index, row)}"
+        rest = effects.drop(shown.index)
+        if more := int((rest["p_adjusted"] < 1 - CONFIDENCE).sum()):
+            yield f"{more} more effects are larger than the noise; the table has them."
+        elif len(rest) and rest["p_adjusted"].notna().all():
+            yield f"No other effect, of {len(rest)}, can be told from the noise."
+
+    def _statement(self, index: Any, row: pd.Series) -> str:
+        analysis, short = self._analysis, self._results.short_names
+        estimate = self._number(row["estimate"], "+")
+        if analysis.formula or row["term"].count(":") > 1:
+            term = " x ".join(short.get(name, name) for name in row["term"].split(":"))
+            kind = "coefficient" if analysis.formula else "three-way interaction"
+            return f"The {kind} {term} ({row['contrast']}) is {estimate}."
+        (factor, (to, reference)), *given = list(analysis.factorial.terms())[index].items()
+        change = f"Changing {short[factor]} from {reference} to {to}"
+        if not given:
+            return f"{change} moves the {analysis.outcome.metric} by {estimate} on average."
+        [(other, (other_to, other_reference))] = given
+        apart = analysis.factorial.effect_at(factor, to, other, other_to)
+        first, second = (self._number(effect, "+") for effect in apart)
+        return (
+            f"{change} moves the {analysis.outcome.metric} by {first} with {short[other]}="
+            f"{other_reference} and by {second} with {short[other]}={other_to}: an interaction of {estimate}."
+        )
+
+    def _verdict(self, index: Any, row: pd.Series) -> str:
+        if pd.isna(row["p_adjusted"]):
+            return "Whether that is more than noise is unknown."
+        interval = f"{self._number(row['ci_low'], '+')} to {self._number(row['ci_high'], '+')}"
+        evidence = f"(95% interval {interval}, adjusted p {show_p(row['p_adjusted'])})"
+        if row["p_adjusted"] < 1 - CONFIDENCE:
+            return f"That is larger than the noise {evidence}."
+        seeds = self._analysis.seeds_needed()
+        if index not in seeds.index:
+            return f"That cannot be told from noise {evidence}."
+        needed = seeds.loc[index, "seeds_needed"]
+        advice = (
+            f"even {MAX_SEEDS:,} seeds would not, on these items,"
+            if pd.isna(needed)
+            else f"about {needed} seeds would"
+        )
+        return (
+            f"That cannot be told from noise {evidence}; {advice} resolve an effect of this size."
+        )
+
+    def shortcuts(self) -> Iterator[str]:
+        analysis = self._analysis
+        if len(signals := analysis.signals.dropna()):
+            best = signals.loc[signals["leave_one_out_r2"].idxmax()]
+            fit = f"leave-one-out R² {best['leave_one_out_r2']:.2f} on {best['points']} points"
+            if best["leave_one_out_r2"] > 0:
+                yield f"The cheap signal that predicts it best is the {best['signal']} ({fit})."
+            else:
+                yield f"No cheap signal predicts it better than the mean does (at best, {fit})."
+        if len(ranking := analysis.ranking.dropna()) > 1:
+            (point, tau, _, best), latest = ranking.iloc[0], ranking.iloc[-1]
+            yield (
+                f"The order of the cells when extended at {point} of pretraining agrees with that at "
+                f"{latest.iloc[0]} by Kendall's tau {tau:.2f}, and the best cell is "
+                f"{'the same' if best == latest['best'] else 'another'}."
+            )
+        if len(pareto := analysis.pareto):
+            front = [
+                f"{show_bytes(row['kv_cache_bytes'])}, {self._number(row['mean'])} ({self._results.label(row, [n for n in self._results.design if len(self._results.levels(n)) > 1])})"
+                for _, row in pareto[pareto["on_front"]].tail(_MOST_SENTENCES).iterrows()
+            ]
+            yield f"The best means for a cache budget, some perhaps by chance: {'; '.join(front)}."

@@ -1,0 +1,158 @@
+"""Write one self-contained page, with its tables and figures as files beside it."""
+
+import base64
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+import pandas as pd
+
+from analysis.errors import AnalysisError
+from analysis.figures import FIGURES, draw, styled
+from analysis.study import Analysis
+from analysis.tables import as_text, decimals_for, numeric_columns, to_csv, to_latex, to_markdown
+
+_MOST_ROWS_ON_PAGE = 300
+_MARK = 'content="longablate"'
+
+
+class Table(NamedTuple):
+    title: str
+    caption: str
+    rows: pd.DataFrame
+
+
+def report_tables(analysis: Analysis, effect_size: float | None = None) -> dict[str, Table]:
+    size = "its estimated size" if effect_size is None else f"size {effect_size:g}"
+    tables = {
+        "cells": Table(
+            "Cell means",
+            "With the same metric at other stages and lengths. A star marks a length beyond training.",
+            analysis.overview,
+        ),
+        "effects": Table(
+            "Effects",
+            "A two-way estimate is a difference of differences. Seed and item errors add in squares to the standard error. p_adjusted is Holm's, over this table.",
+            analysis.effects,
+        ),
+        "conditional": Table(
+            "Conditional effects",
+            "The effect of a factor at each level of another. Additive is the mean to expect if the two did not interact.",
+            analysis.conditional,
+        ),
+        "seeds_needed": Table(
+            "Seeds needed",
+            f"For 80% power on an effect of {size}, after correction. Blank where item noise alone is too large.",
+            analysis.seeds_needed(effect_size),
+        ),
+        "signals": Table(
+            "Cheap signals", "A straight line from each signal to the outcome.", analysis.signals
+        ),
+        "ranking": Table(
+            "Early extension",
+            "Agreement of each extension point's order with the latest's.",
+            analysis.ranking,
+        ),
+        "pareto": Table(
+            "Quality against cache", "Cache of one sequence, in bytes.", analysis.pareto
+        ),
+    }
+    for part in ("length", "category", "task"):
+        if len(rows := analysis.effects_by(part)) and rows[part].nunique() > 1:
+            tables[f"effects_by_{part}"] = Table(
+                f"Effects by {part}", "Adjusted over this whole table.", rows
+            )
+    return {name: table for name, table in tables.items() if len(table.rows)}
+
+
+def write_report(analysis: Analysis, folder: Path, effect_size: float | None = None) -> Path:
+    """Returns the page's path."""
+    results, page = analysis.results, folder / "report.html"
+    _require_ours(folder, page)
+    tables, decimals = report_tables(analysis, effect_size), decimals_for(analysis.cells["mean"])
+    files = {"results.csv": to_csv(results.long_form()), "effects.csv": to_csv(analysis.effects)}
+    shown: list[dict[str, Any]] = []
+    for name, table in tables.items():
+        text = as_text(table.rows, decimals, list(results.design))
+        files |= {
+            f"tables/{name}.csv": to_csv(table.rows),
+            f"tables/{name}.md": to_markdown(text),
+            f"tables/{name}.tex": to_latex(text),
+        }
+        shown.append(
+            table._asdict()
+            | {
+                "name": name,
+                "text": text.head(_MOST_ROWS_ON_PAGE),
+                "numeric": numeric_columns(text),
+            }
+        )
+    if len(results.probes):
+        runs = results.design.assign(seed=results.runs["seed"])
+        files["tables/probes.csv"] = to_csv(runs.join(results.probes.set_index("run"), how="inner"))
+    _clear(folder)
+    for name, content in files.items():
+        (folder / name).write_text(content, encoding="utf-8")
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("analysis", "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    html = templates.get_template("report.html.jinja").render(
+        analysis=analysis, tables=shown, figures=_save_figures(analysis, folder / "figures")
+    )
+    page.write_text(html, encoding="utf-8")
+    return page
+
+
+def _require_ours(folder: Path, page: Path) -> None:
+    """results.csv is a likely name for a user's own file, even for this report's source."""
+    if folder.is_file():
+        raise AnalysisError(f"{folder} is a file; name a folder with --out")
+    is_ours = page.exists() and _MARK in page.read_text(encoding="utf-8", errors="replace")
+    for name in ("report.html", "results.csv", "effects.csv", "tables", "figures"):
+        if (folder / name).exists() and not is_ours:
+            raise AnalysisError(
+                f"{folder / name} is not from a report, and would be replaced; choose another --out"
+            )
+
+
+def _clear(folder: Path) -> None:
+    """No table or figure of an earlier report may pass for this one's."""
+    for part in ("tables", "figures"):
+        (folder / part).mkdir(parents=True, exist_ok=True)
+    (folder / "report.html").write_text(f"<meta {_MARK}>This report was interrupted.")
+    for name in (
+        *FIGURES,
+        "conditional",
+        "seeds_needed",
+        "ranking",
+        "effects",
+        "effects_by_length",
+        "effects_by_category",
+        "effects_by_task",
+    ):
+        for old in (
+            "tables/{}.csv",
+            "tables/{}.md",
+            "tables/{}.tex",
+            "figures/{}.png",
+            "figures/{}.pdf",
+        ):
+            (folder / old.format(name)).unlink(missing_ok=True)
+
+
+def _save_figures(analysis: Analysis, folder: Path) -> list[dict[str, Any]]:
+    saved = []
+    for name, plot in FIGURES.items():
+        if figure := draw(analysis, name):
+            with styled():
+                figure.savefig(folder / f"{name}.png")
+                figure.set_layout_engine("none")  # Solving the layout again is most of the cost.
+                figure.savefig(folder / f"{name}.pdf")
+            image = base64.b64encode((folder / f"{name}.png").read_bytes()).decode()
+            saved.append(
+                plot._asdict() | {"image": image, "width": round(100 * figure.get_figwidth())}
+            )
+    return saved

@@ -1,0 +1,96 @@
+"""Tables as text. What users wrote stays text in CSV, Markdown and LaTeX."""
+
+import math
+import re
+from collections.abc import Collection
+from typing import Any
+
+import pandas as pd
+
+_LATEX = {
+    **{symbol: f"\\{symbol}" for symbol in "&%$#_{}"},
+    **{symbol: f"{{{symbol}}}" for symbol in "[]*"},  # After \\, these would be its arguments.
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+}
+
+
+def decimals_for(values: pd.Series) -> int:
+    """Enough to tell these values apart."""
+    scale = (values.max() - values.min()) or values.abs().max() / 100
+    return min(8, max(1, 2 - math.floor(math.log10(scale)))) if scale > 0 else 1
+
+
+def show_p(value: float) -> str:
+    return "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def as_text(table: pd.DataFrame, decimals: int, factors: Collection[str] = ()) -> pd.DataFrame:
+    """Rounded for reading, without the columns that hold nothing."""
+
+    def show(name: str, value: Any) -> str:
+        if pd.isna(value):
+            return ""
+        if name in factors or not isinstance(value, float):
+            return " ".join(str(value).split())
+        if name.startswith("p_"):
+            return show_p(value)
+        places = {
+            "df": 1,
+            "r2": 3,
+            "leave_one_out_r2": 3,
+            "slope": decimals + 1,
+            "kendall_tau": 2,
+        }.get(name, decimals)
+        return f"{value:z.{places}f}"
+
+    text = pd.DataFrame(
+        {
+            name: [show(str(name), v) for v in column.astype(object)]
+            for name, column in table.items()
+        }
+    )
+    return text.loc[:, (text != "").any()]
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    """A leading quote keeps a spreadsheet from running text as a formula."""
+
+    def inert(value: Any) -> Any:
+        is_live = isinstance(value, str) and re.match(r"[=+\-@\t\r]", value)
+        return f"'{value}" if is_live else value
+
+    safe = table.copy()
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        safe[name] = table[name].astype(object).map(inert)
+    return safe.rename(columns=inert).to_csv(index=False)
+
+
+def to_markdown(text: pd.DataFrame) -> str:
+    def row(cells: Any) -> str:
+        escaped = (re.sub(r"([\\`*\[\]<>|&$~]|\b_|_\b)", r"\\\1", str(cell)) for cell in cells)
+        return f"| {' | '.join(escaped)} |\n"
+
+    rule = "|" + "".join("--:|" if flag else "---|" for flag in numeric_columns(text))
+    return f"{row(text.columns)}{rule}\n" + "".join(map(row, text.to_numpy()))
+
+
+def to_latex(text: pd.DataFrame) -> str:
+    """It needs the booktabs package."""
+
+    def cell(value: str) -> str:
+        escaped = "".join(_LATEX.get(symbol, symbol) for symbol in " ".join(value.split()))
+        return re.sub(r"^-(?=\d)", "$-$", escaped)
+
+    head, *body = (" & ".join(map(cell, row)) + r" \\" for row in (text.columns, *text.to_numpy()))
+    columns = "".join("r" if flag else "l" for flag in numeric_columns(text))
+    lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule", *body]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def numeric_columns(text: pd.DataFrame) -> list[bool]:
+    return [bool(column.str.fullmatch(r"(<?-?[\d.]+)?").all()) for _, column in text.items()]
