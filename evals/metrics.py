@@ -52,6 +52,11 @@ def score_reply(kind: str, reply: str, answers: Any, follows_cue: bool = True) -
     return scores
 
 
+def as_points(shares: Scores) -> Scores:
+    """From 0 to 100, but for counts."""
+    return {metric: value if metric in COUNTS else 100 * value for metric, value in shares.items()}
+
+
 def _score(kind: str, output: str, line: str, answers: Any) -> Scores:
     if kind == "rerank":
         return _ranking_scores(output, answers)

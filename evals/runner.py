@@ -24,17 +24,21 @@ class StopRule:
     def __call__(self, tokens: list[int]) -> bool:
         if tokens[-1] in self.tokenizer.end_tokens:
             return True
-        return bool(self.strings) and self._end(self.tokenizer.decode(tokens)) is not None
+        if not self.strings:
+            return False
+        text = self.tokenizer.decode(tokens)
+        return cut_at_stop(text, self.strings, self.skips_leading_space) != text
 
     def text(self, tokens: list[int]) -> str:
         has_ended = bool(tokens) and tokens[-1] in self.tokenizer.end_tokens
         text = self.tokenizer.decode(tokens[:-1] if has_ended else tokens)
-        return text[: self._end(text)]
+        return cut_at_stop(text, self.strings, self.skips_leading_space)
 
-    def _end(self, text: str) -> int | None:
-        start = len(text) - len(text.lstrip()) if self.skips_leading_space else 0
-        places = [text.find(stop, start) for stop in self.strings]
-        return min((place for place in places if place >= 0), default=None)
+
+def cut_at_stop(text: str, stops: Sequence[str], skips_leading_space: bool = True) -> str:
+    start = len(text) - len(text.lstrip()) if skips_leading_space else 0
+    places = [text.find(stop, start) for stop in stops]
+    return text[: min((place for place in places if place >= 0), default=None)]
 
 
 def request_key(task: Task, item: Item) -> str:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from evals.graders import Graders
 from evals.items import Item
-from evals.metrics import COUNTS, score_reply
+from evals.metrics import as_points, score_reply
 from evals.perplexity import perplexity_scores
 from evals.runner import Output
 from evals.task import Task
@@ -69,10 +69,7 @@ def score_outputs(
             values = perplexity_scores(item, output["losses"])
         else:
             shares = score_reply(task.kind, output["text"], item.answers, not is_chat)
-            values = {
-                metric: (value if metric in COUNTS else 100 * value,)
-                for metric, value in (shares | graded[index]).items()
-            }
+            values = {name: (points,) for name, points in as_points(shares | graded[index]).items()}
             if task.likelihood:
                 values[LIKELIHOOD] = (output["log_likelihood"],)
         rows += [

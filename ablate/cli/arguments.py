@@ -109,6 +109,7 @@ def _export(parser: ArgumentParser) -> None:
         "model", metavar="STAGE", help="a stage's folder, from `ablate status --all`"
     )
     parser.add_argument("out", metavar="DIR", help="a new folder")
+    parser.add_argument("words", nargs="*", metavar="KEY=VALUE", help="such as model.window=8k")
     parser.add_argument(
         "--dtype",
         default="fp32",
@@ -116,6 +117,12 @@ def _export(parser: ArgumentParser) -> None:
         choices=["fp32", "bf16"],
         help="default: fp32, as trained",
     )
+
+
+def _tasks(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="the model whose tokenizer fits the prompts")
+    parser.add_argument("out", metavar="DIR", help="a new folder")
+    parser.add_argument("words", nargs="*", metavar="KEY=VALUE", help="such as eval=ruler")
 
 
 def _prune(parser: ArgumentParser) -> None:
@@ -135,6 +142,7 @@ _COMMANDS: dict[str, tuple[str, Callable[[ArgumentParser], None]]] = {
     "eval": ("Score a stored checkpoint or a transformers model", _eval),
     "inspect": ("Show a model's size, FLOPs and KV cache", _inspect),
     "export": ("Write a checkpoint as a transformers folder", _export),
+    "tasks": ("Write our tasks for lm-eval's own command line", _tasks),
     "prune": ("Free disk space, keeping every result", _prune),
 }
 

@@ -7,20 +7,14 @@ from ablate.cli.status import print_status
 from ablate.spelling import format_length
 from ablate.study.driver import run_study
 from ablate.study.root import RESULT, shown_path
-from ablate.study.study import load_study
-from ablate.study.studyfile import StudyFile
+from ablate.study.single import study_of
 from evals.scoring import LIKELIHOOD
 
 _COUNTS = ("truncated", "lost_answers", "unusable")
 
 
 def execute(options: Namespace) -> int:
-    settings = {
-        "start": {"model": options.model.replace("${", "\\${")},
-        "extend": {"enabled": False},
-    }
-    file = StudyFile("eval", groups={"eval": "recall", "recipe": "none"}, settings=settings)
-    study = load_study(file, options.words, download=True)
+    study = study_of(options.model, options.words)
     if any(status.state != "done" for status in run_study(study).values()):
         print_status(study.root)
         return 1

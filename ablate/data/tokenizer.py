@@ -1,5 +1,6 @@
 """A transformers tokenizer, with the study's rules for special tokens."""
 
+import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -51,6 +52,19 @@ class Tokenizer:
     def save(self, folder: Path) -> None:
         self.backend.save_pretrained(folder)
         write_record(folder / _RULES_FILE, {"add_bos": bool(self.prefix)})
+
+    def save_for_transformers(self, folder: Path) -> None:
+        """Loaded by others, it then adds the special tokens that training did, and no more."""
+        from tokenizers.processors import TemplateProcessing
+
+        backend = copy.deepcopy(self.backend)
+        if backend("a")["input_ids"] != self.prefix + self.encode(["a"])[0]:
+            special = [(backend.bos_token, token) for token in self.prefix]
+            template = [*(name for name, _ in special), "$A"]
+            backend.backend_tokenizer.post_processor = TemplateProcessing(
+                template, special_tokens=special
+            )
+        backend.save_pretrained(folder)
 
     @classmethod
     def of_bytes(cls, words: Sequence[str] = ()) -> Self:

@@ -1,8 +1,10 @@
 """What must hold before any compute, beyond each cell's own settings."""
 
 from ablate.errors import UsageError
+from ablate.spelling import format_count
 from ablate.study import slurm
-from ablate.study.stages import Training, Weights
+from ablate.study.prepare import DataRoot
+from ablate.study.stages import Given, Training, Weights
 from ablate.study.study import Study
 from ablate.train.config import Runtime
 from ablate.train.layout import plan_layout
@@ -45,3 +47,17 @@ def require_kernels(study: Study, runtime: Runtime) -> None:
         weights = stage if isinstance(stage, Weights) else stage.parent
         if weights and weights.model:
             select_kernel(runtime.kernel, device, DTYPES[stage.precision], weights.model.key_dim)
+
+
+def unprepared(study: Study) -> list[str]:
+    """What the first run will download or tokenise."""
+    data, lines = DataRoot(study.inputs.data_root), []
+    for stage in (evaluation.parent for run in study.runs for evaluation in run.evaluations):
+        if isinstance(stage, Given) and not stage.outside.weights:
+            lines.append(f"the weights of {stage.outside.start.model}")
+        for corpus in stage.data.corpora.values() if isinstance(stage, Training) else ():
+            if not data.store_folder(corpus).exists():
+                hub, tokens = corpus.source.hub, corpus.source.max_tokens
+                size = f", up to {format_count(tokens)} tokens" if tokens else ""
+                lines.append(f"the source {corpus.name}{f' ({hub.name})' if hub else ''}{size}")
+    return list(dict.fromkeys(lines))

@@ -119,3 +119,12 @@ def with_settings(values: Values, settings: Values) -> Values:
             inner = with_settings(old if isinstance(old, dict) else {}, inner)
         merged[name] = inner
     return merged
+
+
+def changed_model(stored: Values, changes: Values) -> Values:
+    """A stored architecture under new settings. A new ratio replaces its pattern of windows."""
+    unused = {
+        "window": not stored.get("windowed_layers"),
+        "windowed_layers": "window_ratio" in changes,
+    }
+    return with_settings({key: stored[key] for key in stored if not unused.get(key)}, changes)

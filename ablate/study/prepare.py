@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from ablate.data.config import TokenizerConfig
 from ablate.data.readers import Document, read_documents
 from ablate.data.store import TokenStore, write_store
 from ablate.data.summary import PartSummary, concerns, summarise
@@ -67,6 +68,13 @@ class DataRoot:
 _stored_tokenizer = cache(Tokenizer.from_folder)
 
 
+def load_tokenizer(config: TokenizerConfig) -> Tokenizer:
+    if config.name != TOY:
+        return Tokenizer.load(config.name, config.revision, config.add_bos)
+    require(not config.add_bos, "the toy tokenizer has no BOS; drop tokenizer.add_bos")
+    return Tokenizer.of_bytes(toy.WORDS)
+
+
 def distinct_data(stages: Iterable[Stage]) -> list[Training]:
     """One training stage for each way that the study uses its data."""
     trainings = (stage for stage in stages if isinstance(stage, Training))
@@ -106,16 +114,8 @@ class Preparer:
         return is_new
 
     def _tokenizer(self, stage: Weights) -> None:
-        config = stage.vocabulary.config
-
-        def save(folder: Path) -> None:
-            if config.name == TOY:
-                require(not config.add_bos, "the toy tokenizer has no BOS; drop tokenizer.add_bos")
-                Tokenizer.of_bytes(toy.WORDS).save(folder)
-            else:
-                Tokenizer.load(config.name, config.revision, config.add_bos).save(folder)
-
-        _make_once(self.data.tokenizer_folder(stage.vocabulary), save)
+        folder = self.data.tokenizer_folder(stage.vocabulary)
+        _make_once(folder, lambda scratch: load_tokenizer(stage.vocabulary.config).save(scratch))
         size = len(self.data.tokenizer(stage.vocabulary))
         require(
             not stage.model or size <= stage.model.vocab_size,

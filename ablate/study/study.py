@@ -14,7 +14,14 @@ from ablate.model.matching import match_parameters
 from ablate.study.composer import FROM_START, Composer, resolved
 from ablate.study.config import Config, Start
 from ablate.study.inputs import Inputs
-from ablate.study.parsing import Values, flattened, parse_config, parse_section, with_settings
+from ablate.study.parsing import (
+    Values,
+    changed_model,
+    flattened,
+    parse_config,
+    parse_section,
+    with_settings,
+)
 from ablate.study.pipeline import Pipeline
 from ablate.study.root import RunRoot
 from ablate.study.run import Run, run_record, stage_record
@@ -168,14 +175,13 @@ class _RunBuilder:
             stored or not changes,
             f"model settings cannot apply to {start.model}, since {outside.why_not_ours}",
         )
-        if not stored.get("windowed_layers"):
-            stored.pop("window", None)
-        if "window_ratio" in changes:
-            stored.pop("windowed_layers")
         is_local = is_ours(outside.folder) or Path(str(outside.start.model)).exists()
         tokenizer = {"name": str(outside.folder) if is_local else start.model}
         tokenizer |= {"revision": start.revision, "add_bos": outside.lineage.get("add_bos")}
-        config = parse_config(with_settings({"model": stored, "tokenizer": tokenizer}, values))
+        config = parse_config(
+            with_settings({"tokenizer": tokenizer}, values)
+            | {"model": changed_model(stored, changes)}
+        )
         for name in changes.keys() - _WEIGHTLESS_FIELDS:
             require(
                 getattr(config.model, name) == stored[name],

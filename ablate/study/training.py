@@ -6,7 +6,6 @@ import time
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from torch import Tensor
 
@@ -18,8 +17,9 @@ from ablate.model.devices import DTYPES, device_name, resolve_device
 from ablate.model.folders import LINEAGE_FILE
 from ablate.model.initialisation import build_model, initial_weights
 from ablate.model.weights import save_weights, stored_weights
+from ablate.study.lineage import lineage_record
 from ablate.study.root import CHECKPOINTS, METRICS, MODEL, PROGRESS, RESULT
-from ablate.study.stages import Conversion, Given, Training, Weights
+from ablate.study.stages import Conversion, Training, Weights
 from ablate.study.workplace import Workplace
 from ablate.train.checkpoints import load_newest_checkpoint, prune_checkpoints, save_checkpoint
 from ablate.train.loop import Metrics, train
@@ -122,23 +122,5 @@ def _save_model(
     with atomically(target) as scratch:
         shutil.copytree(tokenizer, scratch)
         save_weights(model, weights, scratch)
-        lineage = {"trained_length": stage.trained_length, "stages": _lineage(stage)}
-        lineage["add_bos"] = bool(place.data.tokenizer(stage.vocabulary).prefix)
-        write_record(scratch / LINEAGE_FILE, lineage)
-
-
-def _lineage(stage: Weights | None) -> list[dict[str, Any]]:
-    """Free of paths, since an exported model carries it."""
-    if stage is None:
-        return []
-    entry: dict[str, Any] = {"id": stage.id, "name": stage.name}
-    if isinstance(stage, Given):
-        name = Path(str(stage.outside.start.model))
-        entry["model"] = name.name if name.is_absolute() else str(name)
-        return [*stage.outside.lineage.get("stages", []), entry]
-    if isinstance(stage, Conversion):
-        entry["method"] = stage.method
-    if isinstance(stage, Training):
-        entry |= {"steps": stage.stop_step, "batches": stage.batch_stream, **asdict(stage.settings)}
-        entry["corpora"] = {name: corpus.key for name, corpus in stage.data.corpora.items()}
-    return [*_lineage(stage.parent), entry]
+        add_bos = bool(place.data.tokenizer(stage.vocabulary).prefix)
+        write_record(scratch / LINEAGE_FILE, lineage_record(stage, add_bos))

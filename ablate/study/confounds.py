@@ -1,0 +1,66 @@
+"""Flaws of a design that are cheap to fix before it runs."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ablate.spelling import format_length
+from ablate.study.stages import Training
+from ablate.study.study import Study
+
+_SIZE_TOLERANCE = 0.005
+
+
+def confounds(study: Study) -> list[str]:
+    checks = (_seeds, _twins, _windows, _sizes, _scoring)
+    return list(dict.fromkeys(line for check in checks for line in check(study)))
+
+
+def _seeds(study: Study) -> Iterator[str]:
+    seeds, cells = (
+        len({run.config.seed for run in study.runs}),
+        len({run.cell.label for run in study.runs}),
+    )
+    if cells > 1 and seeds == 1:
+        yield "With one seed, noise is unknown and no effect can be called real; add seed=0,1,2."
+    elif cells > 1 and (degrees := (cells - 1) * (seeds - 1)) < 6:
+        yield f"{seeds} seeds leave {degrees} degrees of freedom for the noise, so intervals will be wide."
+    if cells > 1 and not all(run.config.init.paired for run in study.runs):
+        yield "init.paired is off, so cells differ in their initial values as well."
+
+
+def _twins(study: Study) -> Iterator[str]:
+    cells: dict[str, dict[str, None]] = defaultdict(dict)
+    for run in study.runs:
+        cells[run.evaluations[-1].id][run.cell.label] = None
+    for first, second, *_ in [labels for labels in cells.values() if len(labels) > 1][:1]:
+        yield f"Some cells are the same experiment, such as {first} and {second}; a level changes nothing there."
+
+
+def _windows(study: Study) -> Iterator[str]:
+    for evaluation in (evaluation for run in study.runs for evaluation in run.evaluations):
+        stage = evaluation.parent
+        if isinstance(stage, Training) and "S" in stage.architecture.window_pattern:
+            window, length = stage.architecture.window, stage.settings.length
+            if window >= length:
+                yield (
+                    f"A window of {format_length(window)} is inert in {stage.name} at {format_length(length)}: "
+                    "it hides nothing there, so the model does not learn to live with it."
+                )
+
+
+def _sizes(study: Study) -> Iterator[str]:
+    sizes = [run.parameters for run in study.runs if run.parameters]
+    if sizes and max(sizes) > (1 + _SIZE_TOLERANCE) * min(sizes):
+        yield f"Sizes are not matched: the cells have {min(sizes):,} to {max(sizes):,} parameters."
+
+
+def _scoring(study: Study) -> Iterator[str]:
+    protocols = defaultdict(set)
+    for last in (run.evaluations[-1] for run in study.runs):
+        trained = last.parent.trained_length
+        for item_set in last.item_sets:
+            protocols[item_set.task.name, item_set.length].add(item_set.protocol)
+            if trained and item_set.length > trained:
+                yield f"Some cells end at {format_length(trained)}, but are scored at {format_length(item_set.length)}."
+    if any(len(each) > 1 for each in protocols.values()):
+        yield "Cells are scored under different protocols, and a report never compares those."
