@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from analysis.factorial import NOT_ESTIMABLE
 from analysis.lengths import show_length
 from analysis.study import Analysis
@@ -33,7 +35,7 @@ def _absent_runs(analysis: Analysis) -> Iterator[str]:
             outcome.other_protocol
         ),
     }
-    causes["lack this score"] = ~sum(causes.values()).astype(bool)
+    causes["lack this score"] = ~np.any(list(causes.values()), axis=0)
     for cause, applies in causes.items():
         names = [
             results.label(results.design.loc[run], list(results.design))

@@ -68,7 +68,7 @@ class Outcome:
     @property
     def title(self) -> str:
         chosen, stages = self.selection, list(self.rows["stage"].unique())
-        words = [chosen.task or chosen.category, self.metric]
+        words: list[Any] = [chosen.task or chosen.category, self.metric]
         words += [chosen.length and f"at {show_length(int(chosen.length))}"]
         words += [stages != ["final"] and f"after {' or '.join(stages)}"]
         return " ".join(dict.fromkeys(word for word in words if word))
@@ -112,7 +112,7 @@ def select(results: Results, selection: Selection) -> Outcome:
     if selection.length is None and rows["length"].notna().any():
         runs = rows.groupby("length")["run"].nunique()
         fullest = runs.index[runs == runs.max()]
-        length = results.default_length if results.default_length in fullest else fullest.max()
+        length: Any = results.default_length if results.default_length in fullest else fullest.max()
         selection = replace(selection, length=int(length))
     if selection.length is not None:
         rows = _having(rows, "length", selection.length)

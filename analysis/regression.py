@@ -88,7 +88,7 @@ def _variables(factorial: Factorial) -> dict[str, pd.Series]:
 def _contrast(column: str, term: Any, info: Any) -> str:
     parts = []
     for factor in term.factors:
-        categories = info.factor_infos[factor].categories or ()
+        categories: Any = info.factor_infos[factor].categories or ()
         coded = [
             f"{c} vs {categories[0]}" for c in categories if f"{factor.name()}[T.{c}]" in column
         ]

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
@@ -78,10 +78,12 @@ class Analysis:
             adjusted(pd.concat(tables, names=[part]).reset_index(0)) if tables else pd.DataFrame()
         )
 
-    def _outcomes(self, selection: Selection, part: str) -> Iterator[tuple[object, Outcome]]:
+    def _outcomes(self, selection: Selection, part: str) -> Iterator[tuple[Any, Outcome]]:
         rows = candidates(self.results, selection)[0] if part == "length" else self.outcome.rows
-        names = rows[part].dropna().unique()
-        for name in sorted(map(int, names)) if part == "length" else names:
+        names: Any = rows[part].dropna().unique().tolist()
+        if part == "length":
+            names.sort()
+        for name in names:
             with suppress(AnalysisError):  # No run has all of this part.
                 yield name, select(self.results, replace(selection, **{part: name}))
 
@@ -95,7 +97,7 @@ class Analysis:
                     replace(self.outcome.selection, stage=stage), "length"
                 ):
                     if outcome.metric == self.outcome.metric:
-                        outcomes[stage, int(str(length))] = outcome
+                        outcomes[stage, length] = outcome
         return outcomes
 
     @cached_property

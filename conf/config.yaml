@@ -1,7 +1,7 @@
 # With no study, `ablate run` trains, extends and scores one toy model.
 # `ablate run --cfg job` prints every setting; docs/settings.md explains them.
 defaults:
-  - schema
+  - _schema
   - model: tiny
   - tokenizer: toy
   - data: toy

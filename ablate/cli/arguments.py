@@ -148,7 +148,7 @@ _COMMANDS: dict[str, tuple[str, Callable[[ArgumentParser], None]]] = {
 
 
 class _Version(argparse.Action):
-    def __call__(self, parser: ArgumentParser, *_: object) -> None:  # type: ignore[override]
+    def __call__(self, parser: ArgumentParser, *_: object) -> None:
         from importlib.metadata import version
 
         print(f"longablate {version('longablate')}")

@@ -11,14 +11,20 @@ from rich.table import Table
 from rich.text import Text
 
 
-def _console(width: int | None = None) -> Console:
-    return Console(markup=False, emoji=False, highlight=False, width=width)
+def _print_title(title: str) -> None:
+    Console().print(Text(f"\n{title}", "bold"), soft_wrap=True)
 
 
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A table is as wide as it needs to be, so that no path or number is ever cut."""
     cells = [["" if cell is None else str(cell) for cell in row] for row in rows]
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
+    table = Table(
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
+        show_edge=False,
+        padding=(0, 1, 0, 0),
+        show_header=any(columns),
+    )
     kept = [place for place in range(len(columns)) if any(row[place] for row in cells)]
     for place in kept:
         is_numeric = all(
@@ -27,14 +33,16 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[obje
         table.add_column(Text(columns[place]), justify="right" if is_numeric else "left")
     for row in cells:
         table.add_row(*(Text(row[place]) for place in kept))
-    console = _console(width=10_000)
-    console.print(f"\n{title}", style="bold")
-    console.print(table)
+    console = Console(width=10_000)
+    with console.capture() as rendered:
+        console.print(table)
+    _print_title(title)
+    print("\n".join(line.rstrip() for line in rendered.get().splitlines()))
 
 
 def print_sentences(title: str, sentences: Sequence[str]) -> None:
     if sentences:
-        _console().print(f"\n{title}", style="bold")
+        _print_title(title)
         print("\n".join(f"- {sentence}" for sentence in sentences))
 
 

@@ -13,7 +13,7 @@ from ablate.model.accounting import forward_flops, kv_cache_bytes, parameter_cou
 from ablate.model.any_config import cache_shape, counted_parameters, parsed_config
 from ablate.model.config import ModelConfig
 from ablate.model.families import OWN_MODEL_TYPE, InexpressibleError, from_transformers_config
-from ablate.spelling import format_bytes, format_count, format_length, parse_length
+from ablate.spelling import format_bytes, format_length, parse_length
 from ablate.study.bundled import CONF, names_in
 from ablate.study.composer import FROM_START, Composer
 from ablate.study.config import Start
@@ -57,11 +57,10 @@ def execute(options: Namespace) -> int:
             "KV cache",
             f"{facts['kv_cache_bytes']:,} bytes ({format_bytes(facts['kv_cache_bytes'])})",
         ),
-        ("prefill", facts["prefill_flops"] and f"{format_count(facts['prefill_flops'])} FLOPs"),
+        ("prefill", facts["prefill_flops"] and f"{facts['prefill_flops']:.3g} FLOPs"),
         (
             "training",
-            facts["prefill_flops"]
-            and f"{format_count(facts['training_flops_per_token'])} FLOPs a token",
+            facts["prefill_flops"] and f"{facts['training_flops_per_token']:.3g} FLOPs a token",
         ),
     ]
     title = f"{options.model} at {options.batch} x {format_length(tokens)} tokens, cache in {options.dtype}"

@@ -42,7 +42,7 @@ def _plan(study: Study, card: Card, mfu: float) -> dict[str, Any]:
     stages: list[dict[str, Any]] = []
     for key, price in price_stages(study, runtime).items():
         stage = study.stages[key]
-        name = stage.name if isinstance(stage, Weights) else "eval"
+        name = stage.name.partition("_")[0] if isinstance(stage, Weights) else "eval"
         name += f" at {format_length(stage.settings.length)}" if isinstance(stage, Training) else ""
         hours = price.flops / (card.tflops * 1e12 * mfu) / 3600
         stages.append(

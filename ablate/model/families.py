@@ -83,7 +83,7 @@ _FIXED_OPTIONS = {
     "auto_map": None,
     "rope_interleave": False,
 }
-_FIXED_ROPE_OPTIONS = {
+_FIXED_ROPE_OPTIONS: dict[str, dict[str, Any]] = {
     "yarn": {"beta_fast": 32, "beta_slow": 1, "truncate": True},
     "llama3": {"low_freq_factor": 1.0, "high_freq_factor": 4.0},
 }
@@ -183,7 +183,8 @@ def _windowed_layers(options: dict[str, Any], family: Family) -> tuple[int, ...]
 def _rope_to_transformers(rope: Rope) -> dict[str, Any]:
     if rope.scaling == "none":
         return {"rope_type": "default", "rope_theta": rope.theta}
-    options = {"rope_type": rope.scaling, "rope_theta": rope.theta, "factor": float(rope.factor)}
+    options: dict[str, Any] = {"rope_type": rope.scaling, "rope_theta": rope.theta}
+    options["factor"] = float(rope.factor)
     if rope.scaling != "linear":
         options["original_max_position_embeddings"] = rope.original_length
     return options | _FIXED_ROPE_OPTIONS.get(rope.scaling, {})

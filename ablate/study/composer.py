@@ -10,6 +10,7 @@ from typing import Any
 from hydra import version
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -51,12 +52,12 @@ class Composer:
     def _new_hydra(self) -> Hydra:
         store = ConfigStore.instance()
         schema = json.loads(json.dumps(asdict(Config())))
-        store.store("schema", {key: schema[key] for key in schema if key not in FROM_START})
+        store.store("_schema", {key: schema[key] for key in schema if key not in FROM_START})
         for group, option in FROM_START.items():
             store.store(option, {}, group)
         search_path = create_config_search_path(str(CONF))
         if self._study.folder:  # A study's own presets lie beside it, as in model/mine.yaml.
-            search_path.append("study", f"file://{self._study.folder}")
+            search_path.prepend("study", f"file://{self._study.folder}", SearchPathQuery("schema"))
         version.setbase("1.3")
         GlobalHydra.instance().clear()
         return Hydra.create_main_hydra2("ablate", search_path)
@@ -122,6 +123,11 @@ class Composer:
         ConfigStore.instance().store(_PRIMARY, node)
 
     def _option(self, group: str, option: str) -> str:
+        copies = {(base / group / f"{option}.yaml") for base in (CONF, self._study.folder or CONF)}
+        require(
+            sum(path.exists() for path in copies) < 2,
+            f"{group}/{option}.yaml beside the study has a bundled preset's name; rename it",
+        )
         known = self._hydra.config_loader.get_group_options(group)
         require(known, f"`defaults` has no group {group}; choose from {', '.join(GROUPS)}")
         if matches := [name for name in (option, option.lower()) if name in known]:

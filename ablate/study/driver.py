@@ -18,7 +18,7 @@ from ablate.study.tracking import mirror_of, sync_stale
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = (1, 30)
+_POLL_SECONDS = (1.0, 30.0)
 
 
 def prepare_data(study: Study) -> None:

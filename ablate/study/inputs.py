@@ -1,6 +1,7 @@
 """What a study reads, each thing under a fingerprint: tokenizers, corpora and evaluation items."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from ablate.data.config import Source, TokenizerConfig
@@ -23,6 +24,12 @@ _TOKENIZER_FILES = ("token*", "vocab*", "merges*", "*_tokens*", "chat_template*"
 class Vocabulary:
     config: TokenizerConfig
     key: str
+
+    @cached_property
+    def is_toy(self) -> bool:
+        """By name, or as a checkpoint's copy."""
+        file = Path(self.config.name, "tokenizer.json")
+        return self.config.name == TOY or (file.is_file() and b'"<15=15>"' in file.read_bytes())
 
 
 @dataclass(frozen=True)

@@ -130,10 +130,9 @@ def _hub_file(start: Start, name: str) -> Path:
     assert start.model is not None
     try:
         cached = try_to_load_from_cache(start.model, name, revision=start.revision)
-        is_cached = isinstance(cached, str)
-        return Path(
-            cached if is_cached else hf_hub_download(start.model, name, revision=start.revision)
-        )
+        if isinstance(cached, str):
+            return Path(cached)
+        return Path(hf_hub_download(start.model, name, revision=start.revision))
     except Exception as error:  # The hub's client raises from several families.
         if name != _CONFIG and isinstance(error, errors.RemoteEntryNotFoundError):
             raise FileNotFoundError(name) from None

@@ -35,7 +35,7 @@ def parse_setting(key: str, value: Any) -> Any:
 
 def is_list_setting(key: str) -> bool:
     kind = setting_type(key.split("."))
-    return tuple in map(get_origin, (kind, *get_args(kind)))
+    return any(get_origin(each) is tuple for each in (kind, *get_args(kind)))
 
 
 def setting_type(path: Sequence[Any]) -> Any:
@@ -47,7 +47,7 @@ def setting_type(path: Sequence[Any]) -> Any:
         if get_origin(kind) in (dict, tuple):
             kind = get_args(kind)[get_origin(kind) is dict]
             continue
-        known = _field_types(kind) if is_dataclass(kind) else {}
+        known = _field_types(kind)
         if name not in known:
             raise _unknown_setting(path[:depth], str(name), list(known))
         kind = known[name]
@@ -63,13 +63,13 @@ def _container(kind: Any) -> Any:
 
 @cache
 def _field_types(kind: Any) -> dict[str, Any]:
-    return get_type_hints(kind, include_extras=True)
+    return get_type_hints(kind, include_extras=True) if is_dataclass(kind) else {}
 
 
 def _unknown_setting(parents: Sequence[Any], name: str, known: list[str]) -> UsageError:
     prefix = "".join(f"{parent}." for parent in parents)
     if not parents:  # People leave out the section: kv_heads for model.kv_heads.
-        sections = {key: kind for key, kind in _field_types(Config).items() if is_dataclass(kind)}
+        sections = _field_types(Config)
         known += [f"{key}.{name}" for key, kind in sections.items() if name in _field_types(kind)]
     close = [key for key in known if key.endswith(f".{name}")]
     close = close or difflib.get_close_matches(name.lower(), known, n=1)

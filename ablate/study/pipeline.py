@@ -115,7 +115,7 @@ class Pipeline:
                 f"{', '.join(sources)}; add it, or choose another `data` preset",
             )
             require(
-                not sources[part.source].toy or self.vocabulary.config.name == TOY,
+                not sources[part.source].toy or self.vocabulary.is_toy,
                 "the toy corpus needs tokenizer=toy; for your own text, add data=local "
                 "sources.train.files=PATH",
             )
@@ -163,10 +163,12 @@ class Pipeline:
             or lengths[0] >= (start.trained_length or 0),
             f"the extension length ({lengths[0]}) is below pretrain.length; raise it",
         )
-        shared = {field.name: getattr(extend, field.name) for field in fields(StageConfig)}
+        shared: dict[str, Any] = {
+            field.name: getattr(extend, field.name) for field in fields(StageConfig)
+        }
         for length in lengths:
             tokens = -(-extend.tokens // len(lengths))
-            settings = StageConfig(**shared | {"length": length, "tokens": tokens})
+            settings = replace(StageConfig(**shared), length=length, tokens=tokens)
             # The name seeds the batches, so it says the length wherever that could be shared.
             stage = self._training(
                 "extend",
@@ -212,7 +214,7 @@ class Pipeline:
             settings = replace(settings, lm_eval_path=self.inputs.path(settings.lm_eval_path))
         item_sets = self.inputs.item_sets(settings, lengths, self.vocabulary)
         require(
-            self.vocabulary.config.name == TOY or all(s.task.source != TOY for s in item_sets),
+            self.vocabulary.is_toy or all(s.task.source != TOY for s in item_sets),
             "the toy task needs tokenizer=toy; choose another suite, such as eval=recall",
         )
         if isinstance(chain[0], Given) and (limit := chain[0].outside.length_limit):

@@ -135,7 +135,9 @@ class Preparer:
         log.info("Building %s at %s", task.name, format_length(length))
         if task.kind == "perplexity":
             rule = item_set.key_tokens
-            finder = rule and key_span_finder(rule, self.data.path / "key_tokens", self.runtime)
+            finder = (
+                key_span_finder(rule, self.data.path / "key_tokens", self.runtime) if rule else None
+            )
             return build_documents(task, tokenizer, length, item_set.data, finder)
         prompter = Prompter(task, tokenizer, length, item_set.is_chat)
         return (item for item, _ in build_items(prompter, item_set.data))

@@ -92,7 +92,7 @@ class ScoreSheet:
         ]
 
     def save(self, folder: Path) -> None:
-        columns = list(zip(*self._items, strict=True)) or [[]] * len(_ITEM_COLUMNS)
+        columns = list(zip(*self._items, strict=True)) or [()] * len(_ITEM_COLUMNS)
         with atomically(folder / "items.parquet") as scratch:
             pyarrow.parquet.write_table(pa.table(columns, pa.schema(_ITEM_COLUMNS)), scratch)
         with atomically(folder / "replies.jsonl") as scratch:

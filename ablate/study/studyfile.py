@@ -33,7 +33,8 @@ def read_study(name: str | None, beside: Path = Path(), depth: int = 0) -> Study
     require(depth < MAX_DEPTH, f"the study {name} builds on itself; break the loop in `defaults`")
     path = _find(name, beside)
     body = _read_yaml(path)
-    base, groups = StudyFile(), {}
+    base = StudyFile()
+    groups: dict[str, str] = {}
     defaults = body.pop("defaults", None) or []
     for entry in [defaults] if isinstance(defaults, dict | str) else defaults:
         if isinstance(entry, dict):

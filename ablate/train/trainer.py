@@ -162,11 +162,12 @@ class Trainer:
 def _adamw(model: Decoder, stage: StageConfig) -> torch.optim.AdamW:
     """As in OlmPool, everything decays but the embedding."""
     embedding = model.embedding.weight
+    groups: list[dict[str, Any]] = [
+        {"params": [weight for weight in model.parameters() if weight is not embedding]},
+        {"params": [embedding], "weight_decay": 0.0},
+    ]
     optimizer = torch.optim.AdamW(
-        [
-            {"params": [weight for weight in model.parameters() if weight is not embedding]},
-            {"params": [embedding], "weight_decay": 0.0},
-        ],
+        groups,
         lr=stage.lr,
         betas=stage.betas,
         weight_decay=stage.weight_decay,

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
+
 from analysis.results import Results
 from analysis.sources.spreadsheet import read_sheet
 from analysis.sources.table import from_sheet
@@ -28,7 +30,7 @@ def read_olmpool(factors: Sequence[str] = ()) -> Results:
         "qk": sheet["qk_norm"] != "none",
         "short": sheet["pretrain_ctx"] == "4096",
     }
-    count = sum(flag.astype(int) for flag in flags.values())
+    count = pd.DataFrame(flags).sum(axis=1)
     sheet = sheet.assign(
         **{name: flag.astype(int).astype(str) for name, flag in flags.items()},
         count=count.astype(str),

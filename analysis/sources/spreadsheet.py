@@ -50,7 +50,7 @@ def read_sheet(path: Path) -> pd.DataFrame:
 
 def _rows(text: str, separator: str, limit: int | None = None) -> dict[int, list[str]]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    rows = {}
+    rows: dict[int, list[str]] = {}
     for row in reader:
         fields = [field.strip() for field in row]
         if any(fields) and (rows or not fields[0].startswith("# ")):

@@ -31,7 +31,7 @@ class Graders:
         """What a protocol records of the grader: its model, not its address."""
         if not self.handles(task):
             return None
-        return self.nli if task.grader == "citations" else self.judge and self.judge.model
+        return self.judge.model if self.judge and task.grader != "citations" else self.nli
 
     def headline(self, task: Task) -> tuple[str, ...]:
         if not self.handles(task):
