@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -15,3 +16,15 @@ def pytest_collection_modifyitems(items):
         for item in items:
             if item.get_closest_marker("gpu"):
                 item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
+
+
+@pytest.fixture
+def ablate(tmp_path, monkeypatch, capfd):
+    # Imported here, so that the model and training tests run without the study stack.
+    from tests.studies import MICRO, Workspace
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (tmp_path / "micro.yaml").write_text(MICRO)
+    yield Workspace(tmp_path, capfd)
+    logging.getLogger().handlers.clear()  # They hold this test's captured stream.

@@ -1,0 +1,144 @@
+import pytest
+
+from ablate.study.bundled import SWEEPS, names_in
+
+CLEAN = """defaults: [micro]
+extend: {length: 1024, batch_tokens: 1024}
+model: {layers: 4}
+sweep:
+  factors:
+    model.window_ratio: [0, 0.75]
+    model.qk_norm: [none, headwise]
+"""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        "# My study\n---\n" + CLEAN.replace("\n", "\n\n"),
+        CLEAN.replace("0.75", "3:1").replace("[0,", "[off,"),
+        CLEAN.replace("0.75", "75%"),
+        CLEAN.replace("none, headwise", "off, Headwise"),
+        CLEAN.replace("none, headwise", "null, HEADWISE"),
+        CLEAN.replace("1024", "1k"),
+        CLEAN.replace("1024", "'1,024'"),
+        CLEAN.replace("model: {layers: 4}", "model.layers: 4"),
+    ],
+)
+def test_a_study_as_people_type_it_gives_the_clean_result(ablate, text):
+    (ablate.folder / "study.yaml").write_text(CLEAN)
+    expected = ablate("plan", "study.yaml", "--json").json
+    (ablate.folder / "study.yaml").write_bytes(text.encode())
+    assert ablate("plan", "study.yaml", "--json").json == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("model: {kv_head: 1}", "did you mean model.kv_heads?"),
+        ("kv_heads: 1", "did you mean model.kv_heads?"),
+        (
+            "sweep: {factors: {model.kv_heads: [2, 3]}}",
+            "must divide heads (2) (in the cell model.kv_heads=3)",
+        ),
+        ("sweep: {factors: {model.window: [1k, 1024]}}", "twice"),
+        ("sweep: {factors: {model.mlp_width: [32, 64]}}", "match.enabled=false"),
+        ("factors: {model.kv_heads: [1]}", "belongs under `sweep`"),
+        ("model: {window_ratio: 3}", "write 0.75"),
+        ("model: {qk_norm: true}", "'layerwise'"),
+        ("eval: {lengths: [8]}", "write 32k"),
+        ("eval: {tasks: [toy_recal]}", "did you mean toy_recall?"),
+        (
+            "match: {multiple: 48, tolerance: 0.1%}\nsweep: {factors: {model.kv_heads: [1]}}",
+            "over match.tolerance",
+        ),
+        ("runtime: {processes: 3, shards: 2}", "must divide"),
+        ("model:\n\tlayers: 2", "line 3 is not valid YAML"),
+        ("seed: 1\nseed: 2", "duplicate key"),
+        ("seed: " + "[" * 5000, "nests deeper"),
+        (
+            "a: &a [1,1,1,1,1,1,1,1,1]\n"
+            + "".join(
+                f"{b}: &{b} [{f'*{a},' * 9}]\n" for a, b in zip("abcdefgh", "bcdefghi", strict=True)
+            ),
+            "expands to over",
+        ),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_bad_study_is_refused_in_one_line_before_anything_is_written(ablate, text, cause):
+    message = ablate("run", ablate.study("bad", text), code=2).err
+    assert cause in message
+    assert message.count("\n") == 1
+    assert not (ablate.folder / "runs").exists()
+
+
+def test_a_million_cells_are_refused_without_expanding_them(ablate):
+    names = ("model.window", "pretrain.tokens", "extend.tokens")
+    factors = "".join(f"    {name}: {list(range(1, 101))}\n" for name in names)
+    reply = ablate("plan", ablate.study("huge", f"sweep:\n  factors:\n{factors}"), code=2)
+    assert "1,000,000 runs" in reply.err
+
+
+def test_listed_cells_named_levels_and_exclusions(ablate):
+    study = ablate.study(
+        "mixed",
+        """
+sweep:
+  cells: [{model.kv_heads: 1}, {model.qk_norm: headwise}]
+  factors:
+    layout: {full: {}, local: {model.window_ratio: 0.5, model.window: 8}}
+  exclude: [{model.kv_heads: 1, layout: local}]
+  seeds: [3]
+""",
+    )
+    cells = ablate("plan", study, "--json").json["cells"]
+    assert [(*cell["factors"].values(), cell["seed"]) for cell in cells] == [
+        (1, "none", "full", 3),
+        (2, "headwise", "full", 3),
+        (2, "headwise", "local", 3),
+    ]
+    assert len(ablate("plan", study, "layout=full", "seed=range(3)", "--json").json["cells"]) == 6
+
+
+def test_hydras_own_sweep_syntax_flags_and_a_preset_beside_the_study(ablate):
+    (ablate.folder / "model").mkdir()
+    (ablate.folder / "model/mine.yaml").write_text("{qk_norm: headwise}")
+    study = ablate.study("plain", "hydra: {sweeper: {params: {model.kv_heads: '1,2'}}}")
+    assert len(ablate("plan", study, "-m", "model=tiny,mine", "--json").json["cells"]) == 4
+    assert "qk_norm: headwise" in ablate("run", study, "model=mine", "--cfg", "job").out
+    assert "JoblibLauncher" in ablate("run", "quickstart", "--cfg", "hydra").out
+
+
+@pytest.mark.parametrize(
+    "name",
+    [name for name in names_in(SWEEPS) if "start:" not in (SWEEPS / f"{name}.yaml").read_text()],
+)
+def test_bundled_studies_plan_offline_and_match_their_sizes(ablate, name):
+    plan = ablate("plan", name, "--json").json
+    is_for_gpus = plan["gpu_hours"] > 1
+    assert max(abs(cell["residual"]) for cell in plan["cells"]) <= (0.001 if is_for_gpus else 0.005)
+    assert not any("needs about" in warning for warning in plan["warnings"])
+    assert not (ablate.folder / "runs").exists()
+
+
+def test_missing_data_is_named_by_plan_and_stops_a_run(ablate):
+    study = (
+        "micro",
+        "data=local",
+        "sources.train.files=nowhere",
+        "eval=helmet",
+        "eval.lengths=[8k]",
+    )
+    missing = " ".join(ablate("plan", *study, "--json").json["missing"])
+    assert "nowhere" in missing
+    assert "`ablate data`" in missing
+    assert "data is missing" in ablate("run", *study, code=2).err
+    assert not ablate.finished()
+
+
+def test_an_explicit_kernel_that_cannot_run_is_refused_before_any_work(ablate):
+    assert "runs only on cuda" in ablate("run", "micro", "runtime.kernel=flash", code=2).err
+    assert not (ablate.folder / "runs").exists()
