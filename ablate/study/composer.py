@@ -22,7 +22,7 @@ from omegaconf.errors import OmegaConfBaseException
 from ablate.errors import UsageError, require
 from ablate.study.bundled import CONF, GROUPS
 from ablate.study.config import Config
-from ablate.study.parsing import Values, is_list_setting, setting_type, with_settings
+from ablate.study.parsing import Values, flattened, is_list_setting, setting_type, with_settings
 from ablate.study.studyfile import StudyFile
 from ablate.study.sweep import MAX_RUNS, Sweep
 
@@ -43,7 +43,7 @@ class Composer:
         with _as_usage_error():
             self._hydra = self._new_hydra()
             axes = study.settings.get("hydra", {}).get("sweeper", {}).get("params") or {}
-            for key, levels in axes.items():
+            for key, levels in flattened(axes):
                 self._take(f"{key}={levels}", is_axis=True)
             for override in overrides:
                 self._take(override)
@@ -120,6 +120,8 @@ class Composer:
             for group, option in (self._groups | groups).items()
         ]
         node = {"defaults": ["config", "_self_", *choices], **self._study.settings}
+        if "hydra" in node:  # Its axes have become factors.
+            node = with_settings(node, {"hydra.sweeper.params": None})
         ConfigStore.instance().store(_PRIMARY, node)
 
     def _option(self, group: str, option: str) -> str:

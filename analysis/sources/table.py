@@ -146,7 +146,10 @@ def _factors(others: pd.DataFrame, known: pd.DataFrame, named: list[str]) -> lis
         return named
     table = pd.concat([known, others], axis=1)
     place = [name for name in _PLACE if name in known]
-    keys = [*place, *known.filter(["seed"]), *named]
+    keys = [*place, *known.filter(["seed"])]
+    if _distinct(table, keys) == len(table):  # Each run has a seed of its own.
+        keys = place
+    keys = [*keys, *named]
     runs = len(table) // _distinct(table, place)
     chosen, distinct = list(named), _distinct(table, keys)
     for name in sorted(others.drop(columns=named), key=lambda name: others[name].nunique()):

@@ -58,7 +58,7 @@ def _record(task: Task, row: Row, path: Path, number: int) -> Record:
         fields,
         answers,
         cluster=str(fields.get("id", f"line {number}")),
-        gold=" > ".join(sorted(answers, key=answers.get, reverse=True))
+        gold=" > ".join(sorted(answers, key=answers.__getitem__, reverse=True))
         if isinstance(answers, dict)
         else None,
         depth=depth,

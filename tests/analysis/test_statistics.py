@@ -46,7 +46,7 @@ def test_effects_equal_least_squares_with_seed_blocks(analyse, dropped):
         ("b", "v vs u"): {"b[T.v]": 1, "a[T.y]:b[T.v]": 1 / 3, "a[T.z]:b[T.v]": 1 / 3},
     }.items():
         test = model.t_test([hypothesis.get(name, 0) for name in model.params.index])
-        expected = [test.effect[0], test.sd[0, 0], *test.conf_int()[0], test.pvalue]
+        expected = [test.effect[0], test.sd[0, 0], *test.conf_int()[0], test.pvalue.item()]
         actual = effects.loc[row, ["estimate", "std_error", "ci_low", "ci_high", "p_value"]]
         assert list(actual) == pytest.approx(expected)
     assert effects["p_adjusted"].min() == pytest.approx(min(1, 5 * effects["p_value"].min()))

@@ -12,16 +12,18 @@ SWEEP = ("micro", "model.kv_heads=2,1", "model.window_ratio=0,0.5")
 
 
 def test_a_second_run_does_nothing_and_a_new_seed_or_level_only_what_is_new(ablate):
-    table = ablate("run", *SWEEP).out
+    factors = "{model.kv_heads: [2, 1], model.window_ratio: [0, 0.5]}"
+    study = ablate.study("grid", f"name: micro\nsweep: {{factors: {factors}}}")
+    table = ablate("run", study).out
     assert "kv_heads:window_ratio" in table
     first = ablate.finished()
     assert len(first) == 16
-    assert ablate("run", *SWEEP).out == table
+    assert ablate("run", study).out == table
     assert ablate.finished() == first
 
-    assert "4 cells and 8 runs" in ablate("run", *SWEEP, "seed=0,1").out
+    assert "4 cells and 8 runs" in ablate("run", study, "seed=0,1").out
     assert len(ablate.finished(kind="pretrain")) == 8
-    report = ablate("run", "micro", "model.kv_heads=2,1", "model.window_ratio=1").out
+    report = ablate("run", study, "model.window_ratio=1").out
     assert "6 cells and 10 runs" in report
     assert "1 vs 0 " in report
     assert first.items() <= ablate.finished().items()
