@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-slow test-gpu lint
+
+demo: .venv/installed
+	$(BIN)/ablate run quickstart
+
+test: .venv/installed
+	$(BIN)/pytest -q -n 2 -m "not slow"
+
+test-slow: .venv/installed
+	$(BIN)/pytest -q -n 2 -m "slow and not slurm"
+
+# With the machine's own Python: it needs only torch, transformers and pytest.
+test-gpu:
+	$(PYTHON) -m pytest -q -m gpu tests/gpu tests/model/test_attention.py
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/installed: pyproject.toml
+	test -d .venv || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q torch==2.13.0
+	$(BIN)/python -m pip install -q -e '.[dev]'
+	touch $@

@@ -1,0 +1,145 @@
+"""Generation and gold log-likelihood against lm-eval's `hf` back end, through one interface."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from lm_eval.api.instance import Instance
+from lm_eval.models.huggingface import HFLM
+from transformers import AutoModelForCausalLM
+
+from ablate.data.tokenizer import Tokenizer
+from ablate.infer.engine import Engine
+from ablate.model.initialisation import build_model, initial_weights
+from ablate.model.weights import from_transformers, to_transformers
+from benchmarks.measure import Options, Row, race, ratio_row
+from benchmarks.training import SMALL
+from evals.catalog import resolve_tasks
+from evals.items import Item, build_items
+from evals.prompts import Prompter
+from evals.runner import run_items
+from evals.task import Task
+
+MODEL = "HuggingFaceTB/SmolLM2-135M"
+_DECODED_TOKENS = 32
+
+
+class Pair(NamedTuple):
+    engine: Engine
+    peer: Any
+    tokenizer: Tokenizer
+
+
+def _pair(model: Any, tokenizer: Tokenizer, length: int, options: Options, batch: int) -> Pair:
+    model = model.to(options.device)
+    peer = HFLM(model, tokenizer=tokenizer.backend, max_length=length, batch_size=batch)
+    return Pair(Engine(from_transformers(model), options.device, torch.bfloat16), peer, tokenizer)
+
+
+def _smol_pair(options: Options, batch: int) -> Pair:
+    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.bfloat16)
+    return _pair(model, Tokenizer.load(MODEL), 4096, options, batch)
+
+
+def _items(
+    tokenizer: Tokenizer, length: int, contexts: int, questions: int
+) -> tuple[Task, list[tuple[Item, str]]]:
+    [task] = resolve_tasks(["synthetic_multikey"], {}, samples=6 * contexts)
+    by_context: dict[str, list[tuple[Item, str]]] = {}
+    for item, text in build_items(Prompter(task, tokenizer, length), Path()):
+        by_context.setdefault(item.cluster, []).append((item, text))
+    return task, [
+        each for group in list(by_context.values())[:contexts] for each in group[:questions]
+    ]
+
+
+def _requests(kind: str, arguments: list[tuple[Any, ...]]) -> list[Instance]:
+    return [Instance(kind, {}, each, 0) for each in arguments]
+
+
+def _score(pair: Pair, length: int, contexts: int, questions: int, options: Options) -> Row:
+    task, items = _items(pair.tokenizer, length, contexts, questions)
+    assert len(items) == contexts * questions
+
+    def ours() -> tuple[list[str], list[float]]:
+        outputs = dict(run_items(pair.engine, pair.tokenizer, task, [item for item, _ in items]))
+        return tuple(
+            [outputs[i][name] for i in range(len(items))] for name in ("text", "log_likelihood")
+        )
+
+    def peer() -> tuple[list[str], list[float]]:
+        rule = {"until": list(task.stop), "max_gen_toks": task.new_tokens}
+        texts = pair.peer.generate_until(
+            _requests("generate_until", [(text, rule) for _, text in items]), True
+        )
+        golds = [(text, pair.tokenizer.decode(item.gold)) for item, text in items]
+        return texts, [
+            value for value, _ in pair.peer.loglikelihood(_requests("loglikelihood", golds), True)
+        ]
+
+    return race(ours, peer, _same_scores, options.repeats) | {"items": len(items)}
+
+
+def _same_scores(ours: Any, peer: Any) -> Row:
+    """bf16 can tip a near tie, and lm-eval sums log-probabilities in bf16. Tests compare in fp32."""
+    np.testing.assert_allclose(ours[1], peer[1], atol=0.5, rtol=0.03)
+    return {
+        "same_generations": float(np.mean([a == b for a, b in zip(ours[0], peer[0], strict=True)]))
+    }
+
+
+def _peer_batch(options: Options) -> int:
+    """The faster of 1 and 4."""
+    return 4 if options.device.type == "cuda" else 1
+
+
+def smol_items(contexts: int, questions: int, options: Options) -> Row:
+    return _score(_smol_pair(options, _peer_batch(options)), 4096, contexts, questions, options)
+
+
+def windowed_items(options: Options) -> Row:
+    tokenizer = Tokenizer.of_bytes()
+    decoder = build_model(replace(SMALL, window_ratio=0.75), initial_weights("0"))
+    model = to_transformers(decoder.bfloat16())
+    return _score(_pair(model, tokenizer, 32_768, options, 1), 32_768, 2, 1, options)
+
+
+def decoding(options: Options) -> Row:
+    """Each side's clock runs from its first new token to its last, so prefill is left out."""
+    pair = _smol_pair(options, 4)
+    prompts = [item.prompt[-4000:] for item, _ in _items(pair.tokenizer, 4096, 4, 1)[1]]
+    prompts = [prompt[-min(map(len, prompts)) :] for prompt in prompts]
+    times: list[float] = []
+
+    def tick(*_: Any, **__: Any) -> Any:
+        times.append(time.perf_counter())
+        return False
+
+    def ours() -> list[list[int]]:
+        return [
+            tokens
+            for _, tokens, *_ in sorted(
+                pair.engine.complete(prompts, [[]] * 4, _DECODED_TOKENS + 1, tick)
+            )
+        ]
+
+    def peer() -> list[list[int]]:
+        lengths = {"max_new_tokens": _DECODED_TOKENS, "min_new_tokens": _DECODED_TOKENS}
+        inputs = torch.tensor(prompts, device=options.device)
+        return pair.peer.model.generate(
+            inputs, do_sample=False, stopping_criteria=[tick], pad_token_id=0, **lengths
+        )[:, -_DECODED_TOKENS:].tolist()
+
+    def step_seconds(generate: Callable[[], list[list[int]]]) -> tuple[float, list[int]]:
+        times.clear()
+        first_tokens = [tokens[0] for tokens in generate()]
+        return (times[-1] - times[0]) / (_DECODED_TOKENS - 1), first_tokens
+
+    rounds = [(step_seconds(ours), step_seconds(peer)) for _ in range(options.repeats + 1)]
+    assert rounds[0][0][1] == rounds[0][1][1], "the first tokens differ"
+    our_step, peer_step = np.median([(a[0], b[0]) for a, b in rounds[1:]], axis=0)
+    return ratio_row(our_step, peer_step, "s a step") | {"tokens_per_second": 4 / our_step}

@@ -1,0 +1,47 @@
+"""Time two implementations of one job in turn."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Options:
+    device: torch.device
+    repeats: int
+    compile: bool
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start, result
+
+
+def race(
+    ours: Callable[[], Any],
+    peer: Callable[[], Any],
+    compare: Callable[[Any, Any], Row],
+    repeats: int,
+) -> Row:
+    """The first call of each is the warm-up, with any compiling. `compare` raises if they differ."""
+    (our_first, our_result), (peer_first, peer_result) = timed(ours), timed(peer)
+    agreement = compare(our_result, peer_result)
+    rounds = [(timed(ours)[0], timed(peer)[0]) for _ in range(repeats)]
+    return ratio_row(*map(statistics.median, zip(*rounds, strict=True)), "s") | {
+        "ours_first": our_first,
+        "peer_first": peer_first,
+        **agreement,
+    }
+
+
+def ratio_row(ours: float, peer: float, unit: str) -> Row:
+    return {"ratio": peer / ours, "ours": ours, "peer": peer, "unit": unit}

@@ -1,0 +1,152 @@
+"""One optimiser step against transformers. It imports without the study stack."""
+
+import multiprocessing
+import resource
+from collections.abc import Callable
+from dataclasses import replace
+from importlib.util import find_spec
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+
+from ablate.data.mixture import IGNORED, Batch
+from ablate.model.accounting import training_flops
+from ablate.model.attention.contract import Spans
+from ablate.model.attention.select import select_kernel
+from ablate.model.config import ModelConfig
+from ablate.model.initialisation import build_model, initial_weights
+from ablate.train.config import Runtime, StageConfig
+from ablate.train.peak import peak_flops
+from ablate.train.trainer import Trainer
+from benchmarks.measure import Options, Row, race, ratio_row
+
+SMALL = ModelConfig(8192, 256, 4, 4, 64, 2, 704, window=1024, qk_norm="headwise")
+ONE_BILLION = ModelConfig(49152, 2048, 16, 16, 128, 4, 6528, window=4096, qk_norm="headwise")
+EIGHT_DOCUMENTS = (6144, 2048, 4096, 8192, 1024, 3072, 5120, 3072)
+
+Step = Callable[[], tuple[float, float]]
+"""Returns the loss and the gradient's norm."""
+
+
+def model_for(options: Options, is_windowed: bool) -> ModelConfig:
+    return replace(
+        ONE_BILLION if options.device.type == "cuda" else SMALL, window_ratio=0.75 * is_windowed
+    )
+
+
+def random_batch(model: ModelConfig, lengths: tuple[int, ...]) -> Batch:
+    tokens = np.random.default_rng(0).integers(model.vocab_size, size=sum(lengths))
+    targets = np.roll(tokens, -1)
+    targets[[end - 1 for end in accumulate(lengths)]] = IGNORED
+    positions = np.concatenate([np.arange(length) for length in lengths])
+    return Batch(tokens=tokens, targets=targets, positions=positions, lengths=lengths)
+
+
+def our_step(model: ModelConfig, batch: Batch, options: Options) -> Step:
+    length = len(batch.tokens)
+    stage = StageConfig(length, batch_tokens=length, z_loss=0)
+    runtime = Runtime(compile=options.compile)
+    if options.device.type == "cuda":  # As the 1b recipe has it.
+        runtime = replace(runtime, activation_checkpointing="selective")
+    trainer = Trainer(model, initial_weights("0"), stage, runtime, options.device, torch.bfloat16)
+
+    def step() -> tuple[float, float]:
+        result = trainer.step([batch])
+        return result.loss or 0.0, result.grad_norm
+
+    return step
+
+
+def peer_step(config: ModelConfig, batch: Batch, options: Options) -> Step:
+    from ablate.model.weights import to_transformers
+
+    device, stage = options.device, StageConfig()
+    model = to_transformers(build_model(config, initial_weights("0"))).to(device).train()
+    if device.type == "cuda":
+        _equip_for_gpu(model, Spans.of(batch.lengths, device), config)
+    optimizer = torch.optim.AdamW(
+        model.parameters(), stage.learning_rate(0), stage.betas, fused=True
+    )
+    tokens, positions, targets = (
+        torch.as_tensor(v, device=device)[None]
+        for v in (batch.tokens, batch.positions, batch.targets)
+    )
+    inputs = {"input_ids": tokens, "labels": targets.roll(1), "use_cache": False}
+    if len(batch.lengths) > 1:
+        inputs["position_ids"] = positions
+    if options.compile:
+        for layer in model.model.layers:
+            layer.compile()
+
+    def step() -> tuple[float, float]:
+        with torch.autocast(device.type, torch.bfloat16):
+            loss = model(**inputs).loss
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.item(), norm.item()
+
+    return step
+
+
+def _equip_for_gpu(model: Any, spans: Spans, config: ModelConfig) -> None:
+    """The flash varlen kernel that we use, Liger's kernels if installed, and room for 64K."""
+    from transformers import AttentionInterface
+
+    kernel = select_kernel("auto", spans.device, torch.bfloat16, config.head_dim).attend
+
+    @torch.compiler.disable
+    def attend(_: Any, *tensors: Any, sliding_window: int | None = None, **__: Any) -> Any:
+        query, key, value = (t[0].transpose(0, 1).bfloat16() for t in tensors[:3])
+        return kernel(query, key, value, spans, sliding_window)[None], None
+
+    AttentionInterface.register("flash_varlen", attend)
+    model.set_attn_implementation("flash_varlen")
+    model.gradient_checkpointing_enable()
+    if find_spec("liger_kernel"):
+        from liger_kernel.transformers import apply_liger_kernel_to_qwen3
+
+        apply_liger_kernel_to_qwen3(model=model)
+
+
+def _same_step(ours: tuple[float, float], peer: tuple[float, float]) -> Row:
+    np.testing.assert_allclose(ours[0], peer[0], atol=2e-3)
+    np.testing.assert_allclose(ours[1], peer[1], rtol=0.02)
+    return {"loss_difference": abs(ours[0] - peer[0])}
+
+
+def step_time(is_windowed: bool, lengths: tuple[int, ...], options: Options) -> Row:
+    model = model_for(options, is_windowed)
+    batch = random_batch(model, lengths)
+    row = race(
+        our_step(model, batch, options),
+        peer_step(model, batch, options),
+        _same_step,
+        options.repeats,
+    )
+    mfu = training_flops(model, lengths) / row["ours"] / peak_flops(options.device, torch.bfloat16)
+    return row | {"tokens_per_second": sum(lengths) / row["ours"], "mfu": mfu}
+
+
+def _peak_gigabytes(make_step: Any, options: Options) -> float:
+    model = model_for(options, True)
+    step = make_step(model, random_batch(model, (32_768,)), options)
+    step()
+    if options.device.type == "cpu":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    torch.cuda.reset_peak_memory_stats()
+    resting = torch.cuda.memory_allocated()
+    step()
+    return (torch.cuda.max_memory_allocated() - resting) / 1e9
+
+
+def step_memory(options: Options) -> Row:
+    """A fresh process's peak on a CPU, and the peak above the resting state on a GPU."""
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        ours, peer = (
+            pool.apply(_peak_gigabytes, (make, options)) for make in (our_step, peer_step)
+        )
+    return ratio_row(ours, peer, "GB")
