@@ -43,22 +43,33 @@ def _absent_runs(analysis: Analysis) -> Iterator[str]:
             for run, seed in absent["seed"][applies].items()
         ]
         if names:
-            yield f"Left out: {len(names)} of {len(results.runs)} runs that {cause} ({_some(names)})."
+            yield (
+                f"Left out: {len(names)} of {len(results.runs)} runs that {cause} ({_some(names)})."
+            )
 
 
 def _noise(analysis: Analysis) -> Iterator[str]:
     noise, effects = analysis.factorial.noise, analysis.effects
     if analysis.formula:
-        yield f"The effects are the coefficients of {analysis.formula}, each at the reference levels."
+        yield (
+            f"The effects are the coefficients of {analysis.formula}, each at the reference levels."
+        )
     if analysis.formula and analysis.seeds < 2:
         yield (
-            "Without repeated seeds, seed noise is unknown. The intervals come from what the formula "
+            "Without repeated seeds, seed noise is unknown. The intervals come from what the "
+            "formula "
             "leaves unexplained, and take the runs to be independent."
         )
     elif not noise.is_known:
-        yield "With one seed, seed noise is unknown, so there are no intervals or p-values. Add a seed."
+        yield (
+            "With one seed, seed noise is unknown, so there are no intervals or p-values. Add a "
+            "seed."
+        )
     elif not noise.is_paired:
-        yield "The cells share no seeds, so the noise is the spread among runs of one cell, whatever its cause."
+        yield (
+            "The cells share no seeds, so the noise is the spread among runs of one cell, "
+            "whatever its cause."
+        )
     elif (effects["std_error"].isna() & effects["estimate"].notna()).any():
         yield "Some effects have no interval, since their runs show no variation to judge by."
 
@@ -78,7 +89,10 @@ def _design(analysis: Analysis) -> Iterator[str]:
         yield "Higher interactions are too many to list; choose some factors with --factors."
     sizes = results.runs["parameters"].loc[analysis.outcome.values.index].dropna()
     if len(sizes) and sizes.max() > (1 + SIZE_TOLERANCE) * sizes.min():
-        yield f"Sizes are not matched: the runs have {sizes.min():,.0f} to {sizes.max():,.0f} parameters."
+        yield (
+            f"Sizes are not matched: the runs have {sizes.min():,.0f} to {sizes.max():,.0f} "
+            "parameters."
+        )
 
 
 def _scale(analysis: Analysis) -> Iterator[str]:
@@ -97,11 +111,18 @@ def _scale(analysis: Analysis) -> Iterator[str]:
     tasks = outcome.rows.groupby("task", sort=False)["value"].agg(["min", "max"])
     for edge, stuck in (("floor", tasks["max"] <= FLOOR), ("ceiling", tasks["min"] >= CEILING)):
         if stuck.any() and not stuck.all():
-            yield f"Tasks at the {edge} in every run, which dilute the mean: {_some(tasks.index[stuck])}."
+            yield (
+                f"Tasks at the {edge} in every run, which dilute the mean: "
+                f"{_some(tasks.index[stuck])}."
+            )
 
 
 def _prompts(analysis: Analysis) -> Iterator[str]:
     rows = analysis.outcome.rows
+    if (rows["task"] == "toy_recall").any():
+        yield (
+            "This is a toy: a tiny model on a made-up language. It says nothing about real models."
+        )
     if beyond := rows["run"][rows["beyond_training"].eq(True)].nunique():
         length = show_length(rows["length"].iloc[0])
         yield f"{length} is beyond the trained length of {beyond} runs."

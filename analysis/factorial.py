@@ -110,7 +110,7 @@ class Factorial:
         names, contrasts, notes = [], [], []
         for signs in self.terms():
             strata = self._strata(list(signs), product(*signs.values()))
-            names.append((":".join(signs), " x ".join(map(_versus, signs.values()))))
+            names.append((":".join(signs), crossed([*map(_versus, signs.values())])))
             contrasts.append(self._contrast(signs, strata))
             notes.append(self._note(list(signs), len(strata)))
         table = pd.DataFrame(names, columns=["term", "contrast"]).join(self._estimate(contrasts))
@@ -146,6 +146,12 @@ class Factorial:
         table["observed"] = self._estimate(observed)["estimate"]
         table["additive"] = self._estimate(additive)["estimate"]
         return adjusted(table.assign(note=table.pop("note")))
+
+
+def crossed(contrasts: Sequence[str]) -> str:
+    return (
+        " x ".join(f"({each})" for each in contrasts) if len(contrasts) > 1 else "".join(contrasts)
+    )
 
 
 def _versus(change: Mapping[Any, int]) -> str:

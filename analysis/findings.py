@@ -43,7 +43,10 @@ class _Writer:
             f"{self._number(row['mean'])} ({self._results.label(row, analysis.factors)})"
             for row in (cells.iloc[0], cells.iloc[-1])
         )
-        yield f"Over {len(cells)} cells and {len(analysis.outcome.values)} runs, the {title} ranges from {low} to {high}."
+        yield (
+            f"Over {len(cells)} cells and {len(analysis.outcome.values)} runs, {title} ranges "
+            f"from {low} to {high}."
+        )
 
     def effects(self) -> Iterator[str]:
         effects = self._analysis.effects
@@ -73,9 +76,9 @@ class _Writer:
         analysis, short = self._analysis, self._results.short_names
         estimate = self._number(row["estimate"], "+")
         if analysis.formula or row["term"].count(":") > 1:
-            term = " x ".join(short.get(name, name) for name in row["term"].split(":"))
+            term = self._results.short_term(row["term"])
             kind = "coefficient" if analysis.formula else "three-way interaction"
-            return f"The {kind} {term} ({row['contrast']}) is {estimate}."
+            return f"The {kind} of {term}, {row['contrast']}, is {estimate}."
         (factor, (to, reference)), *given = list(analysis.factorial.terms())[index].items()
         change = f"Changing {short[factor]} from {reference} to {to}"
         if not given:
@@ -85,7 +88,8 @@ class _Writer:
         first, second = (self._number(effect, "+") for effect in apart)
         return (
             f"{change} moves the {analysis.outcome.metric} by {first} with {short[other]}="
-            f"{other_reference} and by {second} with {short[other]}={other_to}: an interaction of {estimate}."
+            f"{other_reference} and by {second} with {short[other]}={other_to}: an interaction of "
+            f"{estimate}."
         )
 
     def _verdict(self, index: Any, row: pd.Series) -> str:
@@ -120,13 +124,15 @@ class _Writer:
         if len(ranking := analysis.ranking.dropna()) > 1:
             (point, tau, _, best), latest = ranking.iloc[0], ranking.iloc[-1]
             yield (
-                f"The order of the cells when extended at {point} of pretraining agrees with that at "
+                f"The order of the cells when extended at {point} of pretraining agrees with that "
+                "at "
                 f"{latest.iloc[0]} by Kendall's tau {tau:.2f}, and the best cell is "
                 f"{'the same' if best == latest['best'] else 'another'}."
             )
         if len(pareto := analysis.pareto):
             front = [
-                f"{show_bytes(row['kv_cache_bytes'])}, {self._number(row['mean'])} ({self._results.label(row, [n for n in self._results.design if len(self._results.levels(n)) > 1])})"
+                f"{show_bytes(row['kv_cache_bytes'])}, {self._number(row['mean'])} "
+                f"({self._results.label(row, [n for n in self._results.design if len(self._results.levels(n)) > 1])})"
                 for _, row in pareto[pareto["on_front"]].tail(_MOST_SENTENCES).iterrows()
             ]
             yield f"The best means for a cache budget, some perhaps by chance: {'; '.join(front)}."

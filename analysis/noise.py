@@ -1,6 +1,7 @@
 """The uncertainty of any weighted sum of runs. docs/analysis.md derives it."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,10 @@ class Noise:
         groupings = [labels for labels in nested if labels.notna().all()] or [runs.index]
         self._strata(groupings)
 
+    @cached_property
+    def _block_weights(self) -> Array:
+        return linalg.pinv(self._within_blocks, atol=_TINY, rtol=0)
+
     @property
     def is_known(self) -> bool:
         """False with one seed."""
@@ -53,7 +58,7 @@ class Noise:
         if not self.is_paired:
             return weights
         imbalance = weights @ self._blocks - weights.sum(1, keepdims=True) / self._blocks.shape[1]
-        return weights - imbalance @ linalg.pinv(self._within_blocks, atol=_TINY, rtol=0)
+        return weights - imbalance @ self._block_weights
 
     def _strata(self, groupings: Sequence[Any]) -> None:
         """Split the residuals by nested groupings (Henderson's third method)."""
@@ -93,12 +98,22 @@ class Noise:
     def _seed_variance(self, weights: Array) -> tuple[Array, Array]:
         """The variance, and the denominator of Satterthwaite's degrees of freedom."""
         if not self.is_known:
-            return np.full((2, len(weights)), np.nan)  # type: ignore[return-value]
+            return np.full(len(weights), np.nan), np.full(len(weights), np.nan)
         loads = np.stack([((weights @ group) ** 2).sum(1) for group in self._groups], 1)
         mix = loads @ np.linalg.pinv(self._expected)
         terms = np.maximum(mix, 0) * self._squares
         is_unseen = np.abs(mix @ self._expected - loads).sum(1) > 1e-6 * loads.sum(1) + _TINY
         return np.where(is_unseen, np.nan, terms.sum(1)), (terms**2 / self._degrees).sum(1)
+
+    def _block_variance(self, weights: Array) -> tuple[Array, Array]:
+        """What a seed adds to all its cells. It cancels in a difference, but not in a mean."""
+        if not (self.is_paired and self.is_known):
+            return np.zeros(len(weights)), np.zeros(len(weights))
+        seeds = len(self._block_weights)
+        noise = self._seed_variance(self._block_weights)[0].sum()
+        spread = max(((self._block_weights @ self._values) ** 2).sum() - noise, 0) / (seeds - 1)
+        variance = weights.sum(1) ** 2 * spread / seeds
+        return variance, variance**2 / (seeds - 1)
 
     def _item_variance(self, weights: Array) -> tuple[Array, Array]:
         """What every seed shares of the item noise. The rest is in the seed variance already."""
@@ -111,10 +126,8 @@ class Noise:
 
     def estimate(self, weights: Array) -> pd.DataFrame:
         """A row for each row of weights on the runs. A row of NaN cannot be estimated."""
-        (seed, seed_spread), (item, item_spread) = (
-            self._seed_variance(weights),
-            self._item_variance(weights),
-        )
+        seed, seed_spread = np.add(self._seed_variance(weights), self._block_variance(weights))
+        item, item_spread = self._item_variance(weights)
         with np.errstate(divide="ignore", invalid="ignore"):
             degrees = (seed + item) ** 2 / (seed_spread + item_spread)
         table = intervals(weights @ self._values, np.sqrt(seed + item), degrees)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from analysis.errors import AnalysisError
-from analysis.factorial import NOT_ESTIMABLE, Factorial
+from analysis.factorial import NOT_ESTIMABLE, Factorial, crossed
 from analysis.noise import adjusted, intervals
 
 
@@ -94,4 +94,4 @@ def _contrast(column: str, term: Any, info: Any) -> str:
         ]
         plain = [f"at {level}" for level in categories if f"{factor.name()}[{level}]" in column]
         parts.append(next(iter(coded + plain), column if categories else "per unit"))
-    return " x ".join(parts)
+    return crossed(parts)

@@ -10,7 +10,7 @@ import pandas as pd
 from analysis.errors import AnalysisError
 from analysis.figures import FIGURES, draw, styled
 from analysis.study import Analysis
-from analysis.tables import as_text, decimals_for, numeric_columns, to_csv, to_latex, to_markdown
+from analysis.tables import numeric_columns, to_csv, to_latex, to_markdown
 
 _MOST_ROWS_ON_PAGE = 300
 _MARK = 'content="longablate"'
@@ -27,22 +27,26 @@ def report_tables(analysis: Analysis, effect_size: float | None = None) -> dict[
     tables = {
         "cells": Table(
             "Cell means",
-            "With the same metric at other stages and lengths. A star marks a length beyond training.",
+            "With the same metric at other stages and lengths. A star marks a length beyond "
+            "training.",
             analysis.overview,
         ),
         "effects": Table(
             "Effects",
-            "A two-way estimate is a difference of differences. Seed and item errors add in squares to the standard error. p_adjusted is Holm's, over this table.",
+            "A two-way estimate is a difference of differences. Seed and item errors add in "
+            "squares to the standard error. p_adjusted is Holm's, over this table.",
             analysis.effects,
         ),
         "conditional": Table(
             "Conditional effects",
-            "The effect of a factor at each level of another. Additive is the mean to expect if the two did not interact.",
+            "The effect of a factor at each level of another. Additive is the mean to expect if "
+            "the two did not interact.",
             analysis.conditional,
         ),
         "seeds_needed": Table(
             "Seeds needed",
-            f"For 80% power on an effect of {size}, after correction. Blank where item noise alone is too large.",
+            f"For 80% power on an effect of {size}, after correction. Blank where item noise "
+            "alone is too large.",
             analysis.seeds_needed(effect_size),
         ),
         "signals": Table(
@@ -69,11 +73,11 @@ def write_report(analysis: Analysis, folder: Path, effect_size: float | None = N
     """Returns the page's path."""
     results, page = analysis.results, folder / "report.html"
     _require_ours(folder, page)
-    tables, decimals = report_tables(analysis, effect_size), decimals_for(analysis.cells["mean"])
+    tables = report_tables(analysis, effect_size)
     files = {"results.csv": to_csv(results.long_form()), "effects.csv": to_csv(analysis.effects)}
     shown: list[dict[str, Any]] = []
     for name, table in tables.items():
-        text = as_text(table.rows, decimals, list(results.design))
+        text = analysis.as_text(table.rows)
         files |= {
             f"tables/{name}.csv": to_csv(table.rows),
             f"tables/{name}.md": to_markdown(text),

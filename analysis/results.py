@@ -53,6 +53,9 @@ class Results:
         uses = Counter(ends.values())
         return {name: end if uses[end] == 1 else name for name, end in ends.items()}
 
+    def short_term(self, term: str) -> str:
+        return ":".join(self.short_names.get(name, name) for name in term.split(":"))
+
     def levels(self, factor: str) -> list[Any]:
         return list(self.design[factor].cat.categories)
 

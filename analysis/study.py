@@ -19,6 +19,7 @@ from analysis.power import seeds_needed
 from analysis.regression import fit
 from analysis.results import Results
 from analysis.signals import predictiveness, ranking, signal_points
+from analysis.tables import as_text, decimals_for
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -166,6 +167,13 @@ class Analysis:
             smallest = show_bytes(self.pareto["kv_cache_bytes"].min())
             raise AnalysisError(f"no cell's cache fits; the smallest takes {smallest}")
         return fitting.iloc[-1]
+
+    def as_text(self, table: pd.DataFrame) -> pd.DataFrame:
+        """One of the tables above, rounded and with short names."""
+        text = as_text(table, decimals_for(self.cells["mean"]), list(self.results.design))
+        for column in text.columns.intersection(["term", "factor", "given"]):
+            text[column] = text[column].map(self.results.short_term)
+        return text.rename(columns=self.results.short_names)
 
     def findings(self) -> list[str]:
         from analysis.findings import findings

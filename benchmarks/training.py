@@ -40,8 +40,7 @@ def random_batch(model: ModelConfig, lengths: tuple[int, ...]) -> Batch:
     tokens = np.random.default_rng(0).integers(model.vocab_size, size=sum(lengths))
     targets = np.roll(tokens, -1)
     targets[[end - 1 for end in accumulate(lengths)]] = IGNORED
-    positions = np.concatenate([np.arange(length) for length in lengths])
-    return Batch(tokens=tokens, targets=targets, positions=positions, lengths=lengths)
+    return Batch(tokens, targets, lengths)
 
 
 def our_step(model: ModelConfig, batch: Batch, options: Options) -> Step:

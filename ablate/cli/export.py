@@ -19,6 +19,7 @@ def execute(options: Namespace) -> int:
     )
     if name.startswith("Longablate"):
         print(
-            "No stock class has this architecture. Load it with longablate installed and trust_remote_code=True."
+            "No stock class has this architecture. Load it with longablate installed and "
+            "trust_remote_code=True."
         )
     return 0

@@ -9,7 +9,6 @@ from ablate.cli.display import print_sentences, print_table
 from ablate.errors import require
 from analysis import Analysis, load
 from analysis.study import response_of
-from analysis.tables import as_text, decimals_for
 
 _MOST_ROWS = 40
 
@@ -47,10 +46,6 @@ def print_analysis(analysis: Analysis) -> None:
         analysis.overview,
     )
     effects = analysis.effects.drop(columns=["df", "seed_error", "item_error", "p_value"])
-    short = analysis.results.short_names
-    effects["term"] = [
-        ":".join(short.get(name, name) for name in term.split(":")) for term in effects["term"]
-    ]
     _print(analysis, "Main effects and interactions (95% intervals)", effects)
     print_sentences("Findings", analysis.findings())
     print_sentences("Read with care", analysis.caveats())
@@ -60,9 +55,7 @@ def _print(analysis: Analysis, title: str, table: pd.DataFrame) -> None:
     if len(table) > _MOST_ROWS:
         title += f"; the first {_MOST_ROWS} of {len(table)} rows"
     if len(table):
-        text = as_text(
-            table.head(_MOST_ROWS), decimals_for(analysis.cells["mean"]), analysis.factors
-        )
+        text = analysis.as_text(table.head(_MOST_ROWS))
         if not any(str(name).endswith("*") for name in text):
             title = title.replace(" (* beyond the trained length)", "")
-        print_table(title, list(text.rename(columns=analysis.results.short_names)), text.to_numpy())
+        print_table(title, list(text), text.to_numpy())

@@ -52,7 +52,8 @@ def cache_shape(config: Any) -> ModelConfig:
     other += [kind for kind in kinds if kind not in (*_LOCAL, _GLOBAL)]
     require(
         not other,
-        f"the cache of a model with {next(iter(other), '')} is not plain keys and values, so it has no formula here",
+        f"the cache of a model with {next(iter(other), '')} is not plain keys and values, so it "
+        "has no formula here",
     )
     require(
         isinstance(layers, int)

@@ -23,7 +23,10 @@ def _seeds(study: Study) -> Iterator[str]:
     if cells > 1 and seeds == 1:
         yield "With one seed, noise is unknown and no effect can be called real; add seed=0,1,2."
     elif cells > 1 and (degrees := (cells - 1) * (seeds - 1)) < 6:
-        yield f"{seeds} seeds leave {degrees} degrees of freedom for the noise, so intervals will be wide."
+        yield (
+            f"{seeds} seeds leave {degrees} degrees of freedom for the noise, so intervals will "
+            "be wide."
+        )
     if cells > 1 and not all(run.config.init.paired for run in study.runs):
         yield "init.paired is off, so cells differ in their initial values as well."
 
@@ -33,7 +36,10 @@ def _twins(study: Study) -> Iterator[str]:
     for run in study.runs:
         cells[run.evaluations[-1].id][run.cell.label] = None
     for first, second, *_ in [labels for labels in cells.values() if len(labels) > 1][:1]:
-        yield f"Some cells are the same experiment, such as {first} and {second}; a level changes nothing there."
+        yield (
+            f"Some cells are the same experiment, such as {first} and {second}; a level changes "
+            "nothing there."
+        )
 
 
 def _windows(study: Study) -> Iterator[str]:
@@ -43,7 +49,8 @@ def _windows(study: Study) -> Iterator[str]:
             window, length = stage.architecture.window, stage.settings.length
             if window >= length:
                 yield (
-                    f"A window of {format_length(window)} is inert in {stage.name} at {format_length(length)}: "
+                    f"A window of {format_length(window)} is inert in {stage.name} at "
+                    f"{format_length(length)}: "
                     "it hides nothing there, so the model does not learn to live with it."
                 )
 
@@ -61,6 +68,9 @@ def _scoring(study: Study) -> Iterator[str]:
         for item_set in last.item_sets:
             protocols[item_set.task.name, item_set.length].add(item_set.protocol)
             if trained and item_set.length > trained:
-                yield f"Some cells end at {format_length(trained)}, but are scored at {format_length(item_set.length)}."
+                yield (
+                    f"Some cells end at {format_length(trained)}, but are scored at "
+                    f"{format_length(item_set.length)}."
+                )
     if any(len(each) > 1 for each in protocols.values()):
         yield "Cells are scored under different protocols, and a report never compares those."

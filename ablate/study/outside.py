@@ -102,7 +102,8 @@ def locate(start: Start, download: bool) -> Path:
             return folder
     require(
         not given.exists() and not given.is_absolute(),
-        f"{given} holds no model; give a transformers folder, or a stage that `ablate status` lists",
+        f"{given} holds no model; give a transformers folder, or a stage that `ablate status` "
+        "lists",
     )
     folder = _hub_file(start, _CONFIG).parent
     if download and not folders.weight_files(folder):

@@ -189,7 +189,8 @@ class Pipeline:
             if how.method == "theta":
                 require(
                     how.theta >= rope.theta,
-                    f"extend.rope.theta ({how.theta:g}) is below the model's {rope.theta:g}; raise it",
+                    f"extend.rope.theta ({how.theta:g}) is below the model's {rope.theta:g}; "
+                    "raise it",
                 )
                 return replace(rope, theta=how.theta)
             original = start.trained_length

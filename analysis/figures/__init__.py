@@ -34,7 +34,9 @@ FIGURES = {
     "interactions": Plot(
         effects.interactions,
         "Interactions",
-        "Parallel lines mean that two factors add up. Bars are 95% intervals of the means; differences are known better, since cells share seeds and items.",
+        "Parallel lines mean that two factors add up. Each panel averages over the settings of "
+        "the other factors that all its points share. Bars are 95% intervals of the means; "
+        "differences are known better where cells share seeds and items.",
     ),
     "forest": Plot(
         effects.forest,
@@ -59,7 +61,8 @@ FIGURES = {
     "signals": Plot(
         effects.signals,
         "Cheap signals",
-        "Each point is a cell. Leave-one-out R² below 0 is worse than guessing the mean.",
+        "Each point is a cell, or a run if there are no seeds. Leave-one-out R² below 0 is worse "
+        "than guessing the mean.",
     ),
     "curves": Plot(
         insides.curves,
@@ -74,7 +77,8 @@ FIGURES = {
     "probes": Plot(
         insides.probes,
         "Attention",
-        "Of the last query, averaged over heads and seeds. Sink is the first visible tokens, local the nearest, and needle the answer's place. tables/probes.csv has each head.",
+        "Of the last query, averaged over heads and seeds. Sink is the first visible tokens, "
+        "local the nearest, and needle the answer's place. tables/probes.csv has each head.",
     ),
 }
 

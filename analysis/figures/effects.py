@@ -57,7 +57,7 @@ def interactions(analysis: Analysis) -> Figure | None:
 
 
 def forest(analysis: Analysis) -> Figure | None:
-    effects, short = analysis.effects.dropna(subset="estimate"), analysis.results.short_names
+    effects = analysis.effects.dropna(subset="estimate")
     if effects.empty:
         return None
     shown = effects.loc[effects["estimate"].abs().nlargest(_MOST_EFFECTS).index].sort_index()
@@ -67,8 +67,7 @@ def forest(analysis: Analysis) -> Figure | None:
     axes.hlines(places, shown["ci_low"], shown["ci_high"], COLOURS[0])
     faces = np.where(shown["p_adjusted"] < 1 - CONFIDENCE, COLOURS[0], "white")
     axes.scatter(shown["estimate"], places, facecolors=faces, edgecolors=COLOURS[0], zorder=3)
-    terms = [
-        " x ".join(short.get(name, name) for name in term.split(":")) for term in shown["term"]
+    terms = shown["term"].map(analysis.results.short_term)
     ]
     axes.set_yticks(
         places,
@@ -78,7 +77,7 @@ def forest(analysis: Analysis) -> Figure | None:
         ],
         fontsize=8,
     )
-    axes.set(xlabel=f"Effect on the {analysis.outcome.title}", ylim=(len(shown) - 0.5, -0.5))
+    axes.set(xlabel=f"Effect on {analysis.outcome.title}", ylim=(len(shown) - 0.5, -0.5))
     if len(shown) < len(effects):
         axes.set_title(f"The {len(shown)} largest of {len(effects)} effects")
     return figure

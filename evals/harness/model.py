@@ -73,6 +73,7 @@ class HarnessModel(TemplateLM):
     def _require_fit(self, lengths: list[int]) -> None:
         if max(lengths, default=0) > self.max_length:
             raise TaskError(
-                f"an lm-eval request has {max(lengths)} tokens, over the model's {self.max_length}; "
+                f"an lm-eval request has {max(lengths)} tokens, over the model's "
+                f"{self.max_length}; "
                 "choose a shorter task for eval.lm_eval"
             )

@@ -85,7 +85,8 @@ def documents(folder: Path, items: str, items_length: int, **model_args: Any) ->
     limit = model_args.get("max_length") or model_args.get("max_model_len") or 0
     if int(limit) < items_length:
         raise TaskError(
-            f"lm-eval would cut the prompts in silence; add max_length={items_length} to --model_args"
+            f"lm-eval would cut the prompts in silence; add max_length={items_length} to "
+            "--model_args"
         )
     return DatasetDict(test=Dataset.from_list([row for _, row in read_jsonl(folder / items)]))
 

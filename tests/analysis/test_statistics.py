@@ -41,7 +41,7 @@ def test_effects_equal_least_squares_with_seed_blocks(analyse, dropped):
     effects = analyse(table).effects.set_index(["term", "contrast"])
     model = smf.ols("value ~ a * b + C(seed)", table).fit()
     for row, hypothesis in {
-        ("a:b", "z vs x x v vs u"): {"a[T.z]:b[T.v]": 1},
+        ("a:b", "(z vs x) x (v vs u)"): {"a[T.z]:b[T.v]": 1},
         ("a", "y vs x"): {"a[T.y]": 1, "a[T.y]:b[T.v]": 1 / 2},
         ("b", "v vs u"): {"b[T.v]": 1, "a[T.y]:b[T.v]": 1 / 3, "a[T.z]:b[T.v]": 1 / 3},
     }.items():

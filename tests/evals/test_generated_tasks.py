@@ -59,7 +59,8 @@ def test_items_are_the_same_in_every_process():
     script = (
         "from evals.catalog import *; import hashlib\n"
         "for t in resolve_tasks([n for n in bundled() if 'synthetic_' in n or 'cwe' in n], {}):\n"
-        " print(hashlib.md5(repr(source_of(t).draw(Request(t, 99, Path()), 1, 30)).encode()).digest())"
+        " print(hashlib.md5(repr(source_of(t).draw(Request(t, 99, Path()), 1, "
+        "30)).encode()).digest())"
     )
     outputs = {
         subprocess.check_output(
