@@ -81,9 +81,7 @@ def _design(analysis: Analysis) -> Iterator[str]:
         yield f"Not estimable, in whole or part, for lack of cells: {_some(lost)}.{advice}"
     if empty := int(analysis.cells["mean"].isna().sum()):
         yield f"{empty} of {len(analysis.cells)} cells have no score."
-    if others := [
-        n for n in results.design if n not in analysis.factors and len(results.levels(n)) > 1
-    ]:
+    if others := [name for name in results.varied if name not in analysis.factors]:
         yield f"The tables average over {', '.join(others)}."
     if analysis.factorial.highest_order < min(3, len(analysis.factors)) and not analysis.formula:
         yield "Higher interactions are too many to list; choose some factors with --factors."

@@ -132,7 +132,7 @@ class _Writer:
         if len(pareto := analysis.pareto):
             front = [
                 f"{show_bytes(row['kv_cache_bytes'])}, {self._number(row['mean'])} "
-                f"({self._results.label(row, [n for n in self._results.design if len(self._results.levels(n)) > 1])})"
+                f"({self._results.label(row, self._results.varied)})"
                 for _, row in pareto[pareto["on_front"]].tail(_MOST_SENTENCES).iterrows()
             ]
             yield f"The best means for a cache budget, some perhaps by chance: {'; '.join(front)}."

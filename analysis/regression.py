@@ -12,7 +12,7 @@ from analysis.noise import adjusted, intervals
 
 
 def fit(factorial: Factorial, formula: str) -> pd.DataFrame:
-    """Treatment coding: with an interaction in the formula, a main effect holds at the reference."""
+    """Treatment coding: beside an interaction, a main effect holds at the reference."""
     import statsmodels.api as sm
 
     outcome, noise = factorial.outcome, factorial.noise

@@ -56,6 +56,10 @@ class Results:
     def short_term(self, term: str) -> str:
         return ":".join(self.short_names.get(name, name) for name in term.split(":"))
 
+    @property
+    def varied(self) -> list[str]:
+        return [name for name in self.design if len(self.levels(name)) > 1]
+
     def levels(self, factor: str) -> list[Any]:
         return list(self.design[factor].cat.categories)
 

@@ -44,7 +44,7 @@ class Analysis:
         selection = Selection(metric or response_of(formula), stage, length, category, task)
         self.outcome = select(results, selection)
         named = dict.fromkeys(map(results.find_factor, factors)) or results.design
-        self.factors = [name for name in named if len(results.levels(name)) > 1]
+        self.factors = [name for name in named if name in results.varied]
         self.factorial = Factorial(self.outcome, self.factors)
 
     @property

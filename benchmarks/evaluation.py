@@ -86,7 +86,7 @@ def _score(pair: Pair, length: int, contexts: int, questions: int, options: Opti
 
 
 def _same_scores(ours: Any, peer: Any) -> Row:
-    """bf16 can tip a near tie, and lm-eval sums log-probabilities in bf16. Tests compare in fp32."""
+    """bf16 can tip a near tie, and lm-eval sums in bf16. Tests compare in fp32."""
     np.testing.assert_allclose(ours[1], peer[1], atol=0.5, rtol=0.03)
     return {
         "same_generations": float(np.mean([a == b for a, b in zip(ours[0], peer[0], strict=True)]))

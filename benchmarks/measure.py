@@ -32,7 +32,7 @@ def race(
     compare: Callable[[Any, Any], Row],
     repeats: int,
 ) -> Row:
-    """The first call of each is the warm-up, with any compiling. `compare` raises if they differ."""
+    """The first calls warm up and compile. `compare` raises if they differ."""
     (our_first, our_result), (peer_first, peer_result) = timed(ours), timed(peer)
     agreement = compare(our_result, peer_result)
     rounds = [(timed(ours)[0], timed(peer)[0]) for _ in range(repeats)]

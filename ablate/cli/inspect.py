@@ -63,7 +63,8 @@ def execute(options: Namespace) -> int:
             facts["prefill_flops"] and f"{facts['training_flops_per_token']:.3g} FLOPs a token",
         ),
     ]
-    title = f"{options.model} at {options.batch} x {format_length(tokens)} tokens, cache in {options.dtype}"
+    size = f"{options.batch} x {format_length(tokens)} tokens"
+    title = f"{options.model} at {size}, cache in {options.dtype}"
     print_table(title, ["", ""], [row for row in rows if row[1]])
     return 0
 

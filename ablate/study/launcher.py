@@ -30,7 +30,7 @@ _DEFAULT_SWEEP_DIR = "multirun/${now:%Y-%m-%d}/${now:%H-%M-%S}"
 
 
 class _FixedConfigs:
-    """Stands in for Hydra's loader, which would compose each job anew from files that may change."""
+    """Stands in for Hydra's loader, which would compose each job from files that may change."""
 
     def load_sweep_config(self, config: DictConfig, _: list[str]) -> DictConfig:
         return copy.deepcopy(config)

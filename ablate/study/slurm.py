@@ -58,7 +58,7 @@ def configure(launcher: DictConfig, runtime: Runtime, launch: Path) -> None:
 
 @contextmanager
 def submitting() -> Iterator[None]:
-    """Inside, the launcher returns its submitit jobs at once, where it would await their results."""
+    """Inside, the launcher returns its submitit jobs instead of awaiting their results."""
     import submitit
 
     require(shutil.which("sbatch"), "there is no sbatch here; launch from a Slurm login node")

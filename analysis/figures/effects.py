@@ -68,7 +68,6 @@ def forest(analysis: Analysis) -> Figure | None:
     faces = np.where(shown["p_adjusted"] < 1 - CONFIDENCE, COLOURS[0], "white")
     axes.scatter(shown["estimate"], places, facecolors=faces, edgecolors=COLOURS[0], zorder=3)
     terms = shown["term"].map(analysis.results.short_term)
-    ]
     axes.set_yticks(
         places,
         [

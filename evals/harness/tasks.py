@@ -74,7 +74,8 @@ def _write_task(prompter: Prompter, data: Path, folder: Path) -> Iterable[str]:
                 {"metric": m, "aggregation": "mean", "higher_is_better": True} for m in metrics
             ],
         }
-        functions = f"custom_dataset: !function loader.documents\nprocess_results: !function {__name__}.{scorer}\n"
+        functions = "custom_dataset: !function loader.documents\n"
+        functions += f"process_results: !function {__name__}.{scorer}\n"
         (folder / f"{variant}.yaml").write_text(yaml.safe_dump(config | options) + functions)
     return variants
 

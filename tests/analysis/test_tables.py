@@ -10,7 +10,7 @@ import pytest
 from analysis import Analysis, AnalysisError, load
 
 ROWS = [
-    f"{ratio},{norm},{seed},32768,{50 - 9 * ratio * (norm == 'headwise') + 1.25 * seed + ratio * seed}"
+    f"{ratio},{norm},{seed},32768,{50 - 9 * ratio * (norm == 'headwise') + (1.25 + ratio) * seed}"
     for seed in (0, 1)
     for ratio in (0, 0.75)
     for norm in ("none", "headwise")

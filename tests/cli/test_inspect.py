@@ -65,7 +65,7 @@ def inspect(ablate):
 def test_published_cache_sizes_and_parameter_counts(inspect, config, cache, parameters):
     facts = inspect(config, "--tokens", "1")
     assert facts["kv_cache_bytes"] == cache
-    assert facts["parameters"] == pytest.approx(parameters, rel=0.001)
+    assert facts["parameters"] == (parameters and pytest.approx(parameters, rel=0.001))
     assert (
         inspect(config, "--tokens", "1k", "--batch", "3", "--dtype", "fp32")["kv_cache_bytes"]
         == 1024 * 3 * 2 * cache

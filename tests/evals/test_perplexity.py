@@ -55,7 +55,12 @@ def test_longppl_in_a_study_finds_its_key_tokens_once(ablate):
 eval:
   tasks: []
   define: {{books: {{like: longppl, file: books.jsonl}}}}
-  key_tokens: {{evaluator: {ablate.stage("extend", "evaluator")}, alpha: -99, beta: -99, short_context: 8, block: 8}}
+  key_tokens:
+    evaluator: {ablate.stage("extend", "evaluator")}
+    alpha: -99
+    beta: -99
+    short_context: 8
+    block: 8
 sweep: {{factors: {{model.kv_heads: [2, 1]}}}}
 """,
     )

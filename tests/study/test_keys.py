@@ -11,6 +11,11 @@ from ablate.study.config import Config
 from ablate.study.keys import key_of
 from ablate.study.parsing import flattened
 
+
+def affecting(kinds, changes):
+    return dict.fromkeys(changes.split(), kinds)
+
+
 PRETRAIN, EXTEND, EVAL, NOTHING = (
     {"pretrain", "extend", "eval"},
     {"extend", "eval"},
@@ -25,21 +30,43 @@ STAGE_CHANGES = {
 CHANGES = {
     **{f"pretrain.{key}={value}": PRETRAIN for key, value in STAGE_CHANGES.items()},
     **{f"extend.{key}={value}": EXTEND for key, value in STAGE_CHANGES.items()},
-    **dict.fromkeys(
-        ["seed=1", "precision=bf16", "model.vocab_size=640", "model.width=64", "model.layers=4", "model.heads=4", "model.head_dim=8", "model.kv_heads=1", "model.mlp_width=32", "model.window_ratio=1", "model.window=8", "model.qk_norm=headwise", "model.norm_order=post", "model.norm_eps=1e-5", "model.tie_embeddings=true", "model.rope.theta=100", "model.local_rope.theta=100", "model.latent_rank=8", "match.parameters=70000", "init.std=0.1", "init.paired=false", "pretrain.length=64", "pretrain.document_masking=true", "pretrain.decay=linear", "extend.after=50%", "sources.toy_short.toy.documents=100", "tokenizer.add_bos=true"],
+    **affecting(
         PRETRAIN,
+        """
+        seed=1 precision=bf16 model.vocab_size=640 model.width=64 model.layers=4 model.heads=4
+        model.head_dim=8 model.kv_heads=1 model.mlp_width=32 model.window_ratio=1 model.window=8
+        model.qk_norm=headwise model.norm_order=post model.norm_eps=1e-5 model.tie_embeddings=true
+        model.rope.theta=100 model.local_rope.theta=100 model.latent_rank=8 match.parameters=70000
+        init.std=0.1 init.paired=false pretrain.length=64 pretrain.document_masking=true
+        pretrain.decay=linear extend.after=50% sources.toy_short.toy.documents=100
+        tokenizer.add_bos=true
+        """,
     ),
-    **dict.fromkeys(
-        ["extend.length=128", "extend.document_masking=false", "extend.decay=cosine", "extend.via=[32]", "extend.rope.method=yarn", "extend.rope.theta=2e6", "extend.rope.layers=global", "uptrain.kv_heads=1", "sources.toy_long.validation_share=0.2"],
+    **affecting(
         EXTEND,
+        """
+        extend.length=128 extend.document_masking=false extend.decay=cosine extend.via=[32]
+        extend.rope.method=yarn extend.rope.theta=2e6 extend.rope.layers=global uptrain.kv_heads=1
+        sources.toy_long.validation_share=0.2
+        """,
     ),
-    **dict.fromkeys(
-        ["eval.samples=6", "eval.lengths=[64]", "eval.cache_bits=8", "eval.validation_tokens=64", "eval.probes=true", "eval.speed=true", "eval.lm_eval=[piqa]", "eval.before_extension=false", "eval.define.toy_recall.new_tokens=2", "eval.tasks=[]"],
+    **affecting(
         EVAL,
+        """
+        eval.samples=6 eval.lengths=[64] eval.cache_bits=8 eval.validation_tokens=64
+        eval.probes=true eval.speed=true eval.lm_eval=[piqa] eval.before_extension=false
+        eval.define.toy_recall.new_tokens=2 eval.tasks=[]
+        """,
     ),
-    **dict.fromkeys(
-        ["name=other", "root=elsewhere", "data_root=shared", "wandb.project=p", "runtime.processes=2", "runtime.compile=true", "runtime.micro_batch_tokens=32", "runtime.kernel=blockwise", "runtime.activation_checkpointing=full", "runtime.checkpoint_minutes=1", "hydra/launcher=joblib", "match.tolerance=5%", "model.latent_rope_dim=4", "extend.rope.factor=8", "uptrain.method=first", "sources.unused.files=nowhere", "eval.chat=true"],
+    **affecting(
         NOTHING,
+        """
+        name=other root=elsewhere data_root=shared wandb.project=p runtime.processes=2
+        runtime.compile=true runtime.micro_batch_tokens=32 runtime.kernel=blockwise
+        runtime.activation_checkpointing=full runtime.checkpoint_minutes=1 hydra/launcher=joblib
+        match.tolerance=5% model.latent_rope_dim=4 extend.rope.factor=8 uptrain.method=first
+        sources.unused.files=nowhere eval.chat=true
+        """,
     ),
 }
 BASE = ("model.window_ratio=0.5", "pretrain.decay=cosine")
