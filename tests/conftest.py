@@ -24,6 +24,8 @@ def ablate(tmp_path, monkeypatch, capfd):
     from tests.studies import MICRO, Workspace
 
     monkeypatch.chdir(tmp_path)
+    # Hydra closes every log handler, and absl's would take pytest's stream with it.
+    monkeypatch.setattr(logging, "shutdown", lambda _: None)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     (tmp_path / "micro.yaml").write_text(MICRO)
     yield Workspace(tmp_path, capfd)

@@ -76,6 +76,7 @@ def _mode(setting: str) -> str:
     if mode in ("offline", "dryrun"):
         return "offline"
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    os.environ.setdefault("WANDB_SILENT", "true")
     try:
         import wandb
 
@@ -98,7 +99,7 @@ def forgiving() -> Iterator[None]:
         yield
     except Exception as error:  # Whatever it is, the study goes on.
         if not _failures:
-            log.warning("wandb failed (%s); the next `ablate run` sends what is missing", error)
+            log.warning("wandb failed (%r); the next `ablate run` sends what is missing", error)
         _failures.append(error)
 
 

@@ -35,7 +35,8 @@ def command(ablate):
 
 def offline_steps(folder):
     command = [sys.executable, "-m", "wandb", "leet", "history", folder, "--keys", "pretrain/step"]
-    return subprocess.check_output(command, text=True)
+    rows = json.loads(subprocess.check_output(command))["rows"]
+    return [row["pretrain/step"] for row in rows]
 
 
 def test_without_a_login_each_cell_is_one_whole_offline_run(ablate, command):
@@ -47,8 +48,7 @@ def test_without_a_login_each_cell_is_one_whole_offline_run(ablate, command):
     command("run", *STUDY, "eval.samples=6")
     runs = sorted(ablate.folder.glob("runs/micro/wandb/offline-run-*"))
     assert len(runs) == 3
-    print(offline_steps(runs[0]))
-    assert 0
+    assert offline_steps(runs[0]) == [*range(1, 9)]
 
 
 @pytest.mark.slow

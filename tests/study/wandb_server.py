@@ -60,6 +60,9 @@ class WandbServer:
         }
         return {"model": {"id": "p", "name": "longablate", "bucket": bucket}}
 
+    def on_createrunfiles(self, _):
+        return {"createRunFiles": {"runID": "", "uploadHeaders": [], "files": []}}
+
     def on_runs(self, given):
         wanted = json.loads(given["filters"])
         runs = [run for run in self.runs.values() if wanted.items() <= run.items()]
