@@ -163,10 +163,7 @@ def intervals(estimate: Array, error: Array, degrees: Array) -> pd.DataFrame:
 
 
 def adjusted(table: pd.DataFrame) -> pd.DataFrame:
-    """Holm's correction over the rows that have a p-value."""
-    from statsmodels.stats.multitest import multipletests
-
-    table, tested = table.reset_index(drop=True), table["p_value"].notna().to_numpy()
-    if tested.any():
-        table.loc[tested, "p_adjusted"] = multipletests(table["p_value"][tested], method="holm")[1]
-    return table
+    """Holm's correction. statsmodels' own runs the garbage collector, which can take seconds."""
+    table = table.reset_index(drop=True)
+    tested = table["p_value"].dropna().sort_values()
+    return table.assign(p_adjusted=(tested * np.arange(len(tested), 0, -1)).cummax().clip(upper=1))

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from scipy import stats
+from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.power import TTestPower
 
 from analysis import Analysis, load
@@ -49,7 +50,8 @@ def test_effects_equal_least_squares_with_seed_blocks(analyse, dropped):
         expected = [test.effect[0], test.sd[0, 0], *test.conf_int()[0], test.pvalue.item()]
         actual = effects.loc[row, ["estimate", "std_error", "ci_low", "ci_high", "p_value"]]
         assert list(actual) == pytest.approx(expected)
-    assert effects["p_adjusted"].min() == pytest.approx(min(1, 5 * effects["p_value"].min()))
+    holm = multipletests(effects["p_value"], method="holm")[1]
+    assert list(effects["p_adjusted"]) == pytest.approx(holm)
 
 
 def test_two_cells_are_a_paired_test_if_they_share_seeds_and_an_unpaired_one_if_not(analyse):
