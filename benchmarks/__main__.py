@@ -59,12 +59,14 @@ def main() -> None:
             print(f"{case}: not run, as {error.name} is not installed", file=sys.stderr)
             continue
         with redirect_stdout(sys.stderr):
-            rows.append({"case": case, **measure(*inputs, options), "device": device_name(device)})
-        shown = (
-            f"{key} {value:.3g}" if isinstance(value, float) else f"{key} {value}"
-            for key, value in rows[-1].items()
-        )
-        print(", ".join(shown), file=sys.stderr if arguments.json else sys.stdout, flush=True)
+            measured = measure(*inputs, options)
+        for row in measured if isinstance(measured, list) else [measured]:
+            rows.append({"case": case, **row, "device": device_name(device)})
+            shown = (
+                f"{key} {v:.3g}" if isinstance(v, float) else f"{key} {v}"
+                for key, v in rows[-1].items()
+            )
+            print(", ".join(shown), file=sys.stderr if arguments.json else sys.stdout, flush=True)
     if arguments.json:
         print(json.dumps(rows, indent=1))
 

@@ -62,6 +62,19 @@ def _requests(kind: str, arguments: list[tuple[Any, ...]]) -> list[Instance]:
     return [Instance(kind, {}, each, 0) for each in arguments]
 
 
+def peer_outputs(
+    peer: Any, task: Task, prompts_and_golds: list[tuple[str, str]]
+) -> tuple[list[str], list[float]]:
+    rule = {"until": list(task.stop), "max_gen_toks": task.new_tokens}
+    texts = peer.generate_until(
+        _requests("generate_until", [(text, rule) for text, _ in prompts_and_golds]), True
+    )
+    return texts, [
+        value
+        for value, _ in peer.loglikelihood(_requests("loglikelihood", prompts_and_golds), True)
+    ]
+
+
 def _score(pair: Pair, length: int, contexts: int, questions: int, options: Options) -> Row:
     task, items = _items(pair.tokenizer, length, contexts, questions)
     assert len(items) == contexts * questions
@@ -73,14 +86,9 @@ def _score(pair: Pair, length: int, contexts: int, questions: int, options: Opti
         )
 
     def peer() -> tuple[list[str], list[float]]:
-        rule = {"until": list(task.stop), "max_gen_toks": task.new_tokens}
-        texts = pair.peer.generate_until(
-            _requests("generate_until", [(text, rule) for _, text in items]), True
+        return peer_outputs(
+            pair.peer, task, [(text, pair.tokenizer.decode(item.gold)) for item, text in items]
         )
-        golds = [(text, pair.tokenizer.decode(item.gold)) for item, text in items]
-        return texts, [
-            value for value, _ in pair.peer.loglikelihood(_requests("loglikelihood", golds), True)
-        ]
 
     return race(ours, peer, _same_scores, options.repeats) | {"items": len(items)}
 

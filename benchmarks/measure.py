@@ -1,6 +1,8 @@
 """Time two implementations of one job in turn."""
 
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,6 +26,12 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     return time.perf_counter() - start, result
+
+
+def command_seconds(*arguments: object) -> float:
+    """Of a Python module, start-up included."""
+    command = [sys.executable, "-m", *map(str, arguments)]
+    return timed(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL))[0]
 
 
 def race(

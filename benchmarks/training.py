@@ -61,34 +61,33 @@ def our_step(model: ModelConfig, batch: Batch, options: Options) -> Step:
 def peer_step(config: ModelConfig, batch: Batch, options: Options) -> Step:
     from ablate.model.weights import to_transformers
 
-    device, stage = options.device, StageConfig()
-    model = to_transformers(build_model(config, initial_weights("0"))).to(device).train()
-    if device.type == "cuda":
-        _equip_for_gpu(model, Spans.of(batch.lengths, device), config)
+    model = to_transformers(build_model(config, initial_weights("0"))).to(options.device).train()
+    if options.device.type == "cuda":
+        _equip_for_gpu(model, Spans.of(batch.lengths, options.device), config)
     optimizer = torch.optim.AdamW(
-        model.parameters(), stage.learning_rate(0), stage.betas, fused=True
+        model.parameters(), StageConfig().learning_rate(0), (0.9, 0.95), fused=True
     )
-    tokens, positions, targets = (
-        torch.as_tensor(v, device=device)[None]
-        for v in (batch.tokens, batch.positions, batch.targets)
-    )
-    inputs = {"input_ids": tokens, "labels": targets.roll(1), "use_cache": False}
-    if len(batch.lengths) > 1:
-        inputs["position_ids"] = positions
     if options.compile:
         for layer in model.model.layers:
             layer.compile()
+    return lambda: transformers_step(model, optimizer, batch)
 
-    def step() -> tuple[float, float]:
-        with torch.autocast(device.type, torch.bfloat16):
-            loss = model(**inputs).loss
-        loss.backward()
-        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
-        return loss.item(), norm.item()
 
-    return step
+def transformers_step(
+    model: Any, optimizer: Any, batch: Batch, rows: int = 1
+) -> tuple[float, float]:
+    tokens, positions, targets = (
+        torch.as_tensor(values, device=model.device).view(rows, -1)
+        for values in (batch.tokens, batch.positions, batch.targets)
+    )
+    packing = {"position_ids": positions} if len(batch.lengths) > rows else {}
+    with torch.autocast(model.device.type, torch.bfloat16):
+        loss = model(tokens, labels=targets, shift_labels=targets, use_cache=False, **packing).loss
+    loss.backward()
+    norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    optimizer.step()
+    optimizer.zero_grad()
+    return loss.item(), norm.item()
 
 
 def _equip_for_gpu(model: Any, spans: Spans, config: ModelConfig) -> None:

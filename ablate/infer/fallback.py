@@ -14,6 +14,8 @@ from torch import Tensor
 from ablate.infer.engine import Completion, Tokens
 
 _CHUNK_TOKENS = 2048
+# A model with code of its own may use the older names.
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 
 
 class TransformersEngine:
@@ -84,12 +86,10 @@ class TransformersEngine:
         output = self._model(
             self._tensor(tokens)[None], use_cache=True, logits_to_keep=keep, **state
         )
-        caches = {
-            name: output[name] for name in ("past_key_values", "cache_params") if name in output
-        }
-        if not caches:
+        name = next((name for name in _CACHE_NAMES if name in output), None)
+        if name is None:
             raise ValueError("this model returns no cache, so it cannot be scored")
-        state.update(caches)
+        state[name] = output[name]
         logits = output.logits[0, -keep:].float()
         if logits.isnan().any():
             raise FloatingPointError("the model's outputs are not finite, so it cannot be scored")

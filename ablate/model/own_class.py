@@ -54,7 +54,7 @@ class LongablateForCausalLM(PreTrainedModel, GenerationMixin):
         input_ids: Tensor,
         attention_mask: Tensor | None = None,
         position_ids: Tensor | None = None,
-        past_key_values: Any = None,
+        cache: Any = None,
         labels: Tensor | None = None,
         use_cache: bool | None = None,
         logits_to_keep: int = 0,
@@ -62,7 +62,7 @@ class LongablateForCausalLM(PreTrainedModel, GenerationMixin):
     ) -> CausalLMOutputWithPast:
         """Padding is dropped and the rows are packed, which is what our kernels take."""
         rows, new = input_ids.shape
-        cache = DynamicCache() if use_cache and past_key_values is None else past_key_values
+        cache = DynamicCache() if use_cache and cache is None else cache
         total = new + (cache.get_seq_length() if cache is not None else 0)
         is_key = (
             input_ids.new_ones(rows, total).bool()
@@ -102,7 +102,7 @@ class LongablateForCausalLM(PreTrainedModel, GenerationMixin):
             if labels is None
             else F.cross_entropy(logits[:, :-1].flatten(0, 1).float(), labels[:, 1:].flatten())
         )
-        return CausalLMOutputWithPast(loss=loss, logits=logits, past_key_values=cache)
+        return CausalLMOutputWithPast(loss=loss, logits=logits, cache=cache)
 
 
 AutoConfig.register(OWN_MODEL_TYPE, LongablateConfig, exist_ok=True)

@@ -90,7 +90,7 @@ def test_published_cache_sizes_and_parameter_counts(inspect, config, cache, para
 def test_the_cache_of_other_families_is_what_transformers_stores(inspect, config):
     config = config | {"vocab_size": 64}
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**config))
-    cache = model(torch.arange(20)[None], use_cache=True).past_key_values
+    cache = model(torch.arange(20)[None], use_cache=True).cache
     # Between steps, transformers keeps a window's keys but for the next query's own.
     stored = sum(
         2 * layer.keys[:, :, 0].nbytes * (layer.keys.shape[2] + layer.is_sliding)

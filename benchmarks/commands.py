@@ -1,0 +1,120 @@
+"""Commands on large inputs. These have no peer, so the ratio is the time allowed over the time."""
+
+import statistics
+import sysconfig
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ablate.data.config import Source
+from ablate.data.readers import read_documents
+from ablate.data.store import write_store
+from ablate.data.tokenizer import Tokenizer
+from ablate.files import write_record
+from ablate.study.root import METRICS, RESULT, STUDY
+from ablate.study.stages import Evaluation
+from ablate.study.study import Study, load_study
+from ablate.study.studyfile import read_study
+from benchmarks.evaluation import MODEL
+from benchmarks.measure import Options, Row, command_seconds, ratio_row, timed
+from evals.catalog import resolve_tasks
+from evals.items import build_items
+from evals.prompts import Prompter
+
+_SUITE = ("eval=recall", "eval.samples=100", "eval.lengths=[8k,32k,64k]", "extend.via=[]")
+_METRICS = ("substring_exact_match", "answer_log_likelihood", "f1")
+
+
+def commands(options: Options) -> list[Row]:
+    def row(case: str, allowed: float, *arguments: object) -> Row:
+        seconds = [command_seconds("ablate", *arguments) for _ in range(options.repeats)]
+        return {"case": case} | ratio_row(statistics.median(seconds), allowed, "s")
+
+    rows = [row("help", 0.5, "--help")]
+    for runs, scale in ((200, 1), (2000, 10)):
+        with tempfile.TemporaryDirectory() as root:
+            overrides = [*_SUITE, f"seed=range({runs // 8})", f"root={root}"]
+            rows.append(row(f"plan_{runs}_runs", 3 * scale, "plan", "kv_window_qknorm", *overrides))
+            _invent_results(load_study(read_study("kv_window_qknorm"), overrides))
+            rows.append(row(f"status_{runs}_runs", 3 * scale, "status", root))
+            rows.append(row(f"report_{runs}_runs", 30 * scale, "report", root))
+    tokenizer = Tokenizer.load(MODEL)
+    return [*rows, _tokenising(tokenizer), *_building(tokenizer)]
+
+
+def _invent_results(study: Study) -> None:
+    """5,400 item rows and 2,000 steps a run."""
+    random = np.random.default_rng(0)
+    write_record(study.root.path / STUDY, study.record())
+    curve = "\n".join(
+        f'{{"step": {step}, "tokens": {step}, "loss": {9 / step}}}' for step in range(1, 1001)
+    )
+    for key, stage in study.stages.items():
+        folder = study.root.stage(key)
+        if not isinstance(stage, Evaluation):
+            write_record(folder / RESULT, {"state": "done"})
+            (folder / METRICS).write_text(curve)
+            continue
+        places = [
+            (s.task.name, s.length, m, i)
+            for s in stage.item_sets
+            for m in _METRICS
+            for i in range(100)
+        ]
+        items = pd.DataFrame(places, columns=["task", "length", "metric", "item"])
+        items = items.assign(
+            cluster=(items["item"] // 5).astype(str),
+            depth=items["item"] % 6 / 5,
+            weight=1.0,
+            value=random.uniform(0, 100, len(items)),
+        )
+        scores = items.groupby(["task", "length", "metric"], as_index=False)["value"].mean()
+        scores = scores.assign(
+            category="recall",
+            protocol="p",
+            headline=scores["metric"] == _METRICS[0],
+            kv_cache_bytes=stage.parent.architecture.kv_heads,
+        )
+        write_record(folder / RESULT, {"state": "done", "scores": scores.to_dict("records")})
+        items.to_parquet(folder / "items.parquet")
+
+
+def _tokenising(tokenizer: Tokenizer) -> Row:
+    """Against the tokenizer's own batch call, on texts that are in memory already."""
+    source = Source(
+        files=(
+            f"{sysconfig.get_path('stdlib')}/*.py",
+            f"{sysconfig.get_path('stdlib')}/[a-r]*/*.py",
+        )
+    )
+    texts = [document.text for document in read_documents(source)]
+    peer = timed(lambda: tokenizer.backend.backend_tokenizer.encode_batch_fast(texts))[0]
+    with tempfile.TemporaryDirectory() as folder:
+        ours = timed(
+            lambda: write_store(Path(folder, "store"), read_documents(source), tokenizer, source)
+        )[0]
+    return (
+        {"case": "tokenising"}
+        | ratio_row(ours, peer, "s")
+        | {"megabytes": sum(map(len, texts)) / 1e6}
+    )
+
+
+def _building(tokenizer: Tokenizer) -> list[Row]:
+    tasks = resolve_tasks(
+        ["synthetic_json_kv", "synthetic_multikey", "synthetic_multivalue", "synthetic_rag"],
+        {},
+        100,
+    )
+    seconds = {
+        task.name: timed(
+            lambda task=task: list(build_items(Prompter(task, tokenizer, 65_536), Path()))
+        )[0]
+        for task in tasks
+    }
+    return [
+        {"case": f"100_items_at_64k_{name}"} | ratio_row(each, 10, "s")
+        for name, each in seconds.items()
+    ]
