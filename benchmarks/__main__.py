@@ -61,7 +61,9 @@ def main() -> None:
         with redirect_stdout(sys.stderr):
             measured = measure(*inputs, options)
         for row in measured if isinstance(measured, list) else [measured]:
-            rows.append({"case": case, **row, "device": device_name(device)})
+            rows.append(
+                {"case": case, **row, "device": device_name(device), "dtype": str(options.dtype)}
+            )
             shown = (
                 f"{key} {v:.3g}" if isinstance(v, float) else f"{key} {v}"
                 for key, v in rows[-1].items()

@@ -38,11 +38,11 @@ class Pair(NamedTuple):
 def _pair(model: Any, tokenizer: Tokenizer, length: int, options: Options, batch: int) -> Pair:
     model = model.to(options.device)
     peer = HFLM(model, tokenizer=tokenizer.backend, max_length=length, batch_size=batch)
-    return Pair(Engine(from_transformers(model), options.device, torch.bfloat16), peer, tokenizer)
+    return Pair(Engine(from_transformers(model), options.device, options.dtype), peer, tokenizer)
 
 
 def _smol_pair(options: Options, batch: int) -> Pair:
-    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.bfloat16)
+    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=options.dtype)
     return _pair(model, Tokenizer.load(MODEL), 4096, options, batch)
 
 
@@ -113,7 +113,7 @@ def smol_items(contexts: int, questions: int, options: Options) -> Row:
 def windowed_items(options: Options) -> Row:
     tokenizer = Tokenizer.of_bytes()
     decoder = build_model(replace(SMALL, window_ratio=0.75), initial_weights("0"))
-    model = to_transformers(decoder.bfloat16())
+    model = to_transformers(decoder.to(options.dtype))
     return _score(_pair(model, tokenizer, 32_768, options, 1), 32_768, 2, 1, options)
 
 

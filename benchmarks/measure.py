@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from ablate.model.devices import compute_dtype
+
 Row = dict[str, Any]
 
 
@@ -18,6 +20,10 @@ class Options:
     device: torch.device
     repeats: int
     compile: bool
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return compute_dtype("bf16", self.device)
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:

@@ -16,7 +16,7 @@ import torch
 from lm_eval.models.huggingface import HFLM
 
 from ablate.data.mixture import Mixture
-from ablate.model.devices import resolve_device
+from ablate.model.devices import compute_dtype, resolve_device
 from ablate.model.initialisation import build_model, initial_weights
 from ablate.model.weights import from_transformers, given_weights, to_transformers
 from ablate.study.prepare import DataRoot
@@ -74,7 +74,7 @@ def _peer_study(overrides: list[str]) -> None:
     means = []
     for evaluation in (run.evaluations[-1] for run in study.runs):
         [item_set], tokenizer = evaluation.item_sets, data.tokenizer(evaluation.parent.vocabulary)
-        model = trained(evaluation.parent.id).bfloat16().eval()
+        model = trained(evaluation.parent.id).to(compute_dtype("bf16", device)).eval()
         peer = HFLM(model, tokenizer=tokenizer.backend, max_length=item_set.length)
         texts = [
             (tokenizer.decode(i.prompt), tokenizer.decode(i.gold))

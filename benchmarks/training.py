@@ -16,6 +16,7 @@ from ablate.model.accounting import training_flops
 from ablate.model.attention.contract import Spans
 from ablate.model.attention.select import select_kernel
 from ablate.model.config import ModelConfig
+from ablate.model.devices import compute_dtype
 from ablate.model.initialisation import build_model, initial_weights
 from ablate.train.config import Runtime, StageConfig
 from ablate.train.peak import peak_flops
@@ -49,7 +50,7 @@ def our_step(model: ModelConfig, batch: Batch, options: Options) -> Step:
     runtime = Runtime(compile=options.compile)
     if options.device.type == "cuda":  # As the 1b recipe has it.
         runtime = replace(runtime, activation_checkpointing="selective")
-    trainer = Trainer(model, initial_weights("0"), stage, runtime, options.device, torch.bfloat16)
+    trainer = Trainer(model, initial_weights("0"), stage, runtime, options.device, options.dtype)
 
     def step() -> tuple[float, float]:
         result = trainer.step([batch])
@@ -81,7 +82,8 @@ def transformers_step(
         for values in (batch.tokens, batch.positions, batch.targets)
     )
     packing = {"position_ids": positions} if len(batch.lengths) > rows else {}
-    with torch.autocast(model.device.type, torch.bfloat16):
+    is_bf16 = compute_dtype("bf16", model.device) == torch.bfloat16
+    with torch.autocast(model.device.type, torch.bfloat16, is_bf16):
         loss = model(tokens, labels=targets, shift_labels=targets, use_cache=False, **packing).loss
     loss.backward()
     norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
@@ -125,7 +127,7 @@ def step_time(is_windowed: bool, lengths: tuple[int, ...], options: Options) -> 
         _same_step,
         options.repeats,
     )
-    mfu = training_flops(model, lengths) / row["ours"] / peak_flops(options.device, torch.bfloat16)
+    mfu = training_flops(model, lengths) / row["ours"] / peak_flops(options.device, options.dtype)
     return row | {"tokens_per_second": sum(lengths) / row["ours"], "mfu": mfu}
 
 

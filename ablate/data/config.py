@@ -52,6 +52,7 @@ class Source:
     min_characters: Count | None = None
     """Skips shorter documents before tokenising them."""
     max_tokens: Count | None = None
+    """Stops here, having read the files in a fixed random order."""
     validation_share: Share = 0.01
 
     def __post_init__(self) -> None:

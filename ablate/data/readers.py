@@ -4,12 +4,15 @@ import glob
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import fsspec
+import numpy as np
 
-from ablate.data.config import Source
+from ablate.data.config import HubData, Source
 from ablate.errors import UsageError, require
+
+T = TypeVar("T")
 
 _COMPRESSED = {".gz", ".bz2", ".xz", ".zst"}
 _NOT_PLAIN_TEXT = {".csv", ".tsv", ".arrow", ".zip", ".tar", ".pdf"}
@@ -48,40 +51,52 @@ def file_format(path: Path) -> str:
 
 def read_documents(source: Source) -> Iterator[Document]:
     if source.hub:
-        yield from (_document(row, source, source.hub.name) for row in _hub_rows(source))
-    for path in find_files(source.files):
+        try:
+            yield from _hub_documents(source, source.hub)
+        except UsageError:
+            raise
+        except Exception as error:  # datasets, Arrow and the hub's client each have their own.
+            raise UsageError(
+                f"cannot read the data set {source.hub.name} ({str(error)[:300]}); check its name, "
+                "or run `ablate data` on a machine that reaches the hub"
+            ) from error
+    for path in _in_reading_order(find_files(source.files), source):
         try:
             yield from _READERS[file_format(path)](path, source)
         except UnicodeDecodeError:
             raise UsageError(f"{path} is not UTF-8; save it as UTF-8") from None
 
 
-def _hub_rows(source: Source) -> Iterable[Mapping[str, Any]]:
-    from datasets import load_dataset
-
-    assert source.hub is not None
-    try:
-        return load_dataset(
-            source.hub.name,
-            source.hub.subset,
-            split=source.hub.split,
-            revision=source.hub.revision,
-            data_files={source.hub.split: list(source.hub.data_files)}
-            if source.hub.data_files
-            else None,
-            streaming=source.hub.streaming,
-        )
-    except (OSError, ValueError, RuntimeError) as error:
-        raise UsageError(
-            f"cannot load the data set {source.hub.name} ({error}); check its name, or run "
-            "`ablate data` on a machine that reaches the hub"
-        ) from error
+def _in_reading_order(files: Sequence[T], source: Source) -> list[T]:
+    """Shards are often sorted by topic, so a source that is cut short takes them shuffled."""
+    ranks = np.random.PCG64(0).random_raw(len(files)) if source.max_tokens else range(len(files))
+    return [files[index] for index in np.argsort(ranks)]
 
 
-def _open_text(path: Path) -> Any:
-    compression = fsspec.utils.infer_compression(path.name.lower())
-    local = fsspec.filesystem("file")
-    return fsspec.core.OpenFile(local, str(path), "rt", compression, encoding="utf-8-sig")
+def _hub_documents(source: Source, hub: HubData) -> Iterator[Document]:
+    from datasets import load_dataset, load_dataset_builder
+
+    data_files = {hub.split: list(hub.data_files)} if hub.data_files else None
+    options = {"name": hub.subset, "revision": hub.revision, "data_files": data_files}
+    builder = load_dataset_builder(hub.name, **options)
+    files = _in_reading_order(builder.config.data_files.get(hub.split, []), source)
+    if hub.streaming and files and all(".jsonl" in Path(file).suffixes for file in files):
+        # datasets would force the first shard's columns on the rest, which mixed corpora break.
+        for file in files:
+            yield from _read_jsonl(file, source)
+        return
+    if source.max_tokens and files:
+        rows = load_dataset(builder.name, data_files=files, split="train", streaming=hub.streaming)
+    else:
+        rows = load_dataset(hub.name, **options, split=hub.split, streaming=hub.streaming)
+    yield from (_document(row, source, hub.name) for row in rows)
+
+
+def _open_text(path: Path | str) -> Any:
+    """A string may be a URL. Neither is read as a glob pattern."""
+    compression = fsspec.utils.infer_compression(str(path).lower())
+    system = fsspec.filesystem("file") if isinstance(path, Path) else fsspec.url_to_fs(path)[0]
+    return fsspec.core.OpenFile(system, str(path), "rt", compression, encoding="utf-8-sig")
 
 
 def _read_text(path: Path, source: Source) -> Iterator[Document]:
@@ -98,7 +113,7 @@ def _read_text(path: Path, source: Source) -> Iterator[Document]:
         yield Document(unfinished)
 
 
-def _read_jsonl(path: Path, source: Source) -> Iterator[Document]:
+def _read_jsonl(path: Path | str, source: Source) -> Iterator[Document]:
     with _open_text(path) as stream:
         for number, line in enumerate(stream, 1):
             if not line.strip():
@@ -122,7 +137,7 @@ def _read_parquet(path: Path, source: Source) -> Iterator[Document]:
             yield from (_document(row, source, str(path)) for row in batch.to_pylist())
 
 
-_READERS = {"text": _read_text, "jsonl": _read_jsonl, "parquet": _read_parquet}
+_READERS: dict[str, Any] = {"text": _read_text, "jsonl": _read_jsonl, "parquet": _read_parquet}
 
 
 def _field_name(names: Iterable[str], wanted: str, where: str) -> str:

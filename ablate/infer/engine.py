@@ -1,5 +1,6 @@
 """Generations and log-likelihoods from one prefill of each context."""
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 
@@ -45,6 +46,11 @@ class Engine:
             chunk_tokens or (16_384 if is_gpu else 4096),
             self._codec,
         )
+        if is_gpu:
+            # cuDNN plans anew for each key length, and so for each decoded token.
+            torch.backends.cuda.enable_cudnn_sdp(False)
+            gc.collect()  # What a training stage left would count as used below.
+            torch.cuda.empty_cache()
         # Decoding copies the contexts once, and a pass needs room of its own.
         self._batch_bytes = batch_bytes or (
             torch.cuda.mem_get_info(device)[0] // 4 if is_gpu else 1 << 30

@@ -15,5 +15,11 @@ def resolve_device(name: str) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device())
 
 
+def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
+    """A CPU without bf16 instructions multiplies ten to a hundred times faster in fp32."""
+    has_bf16 = device.type == "cuda" or torch.cpu._is_avx512_bf16_supported()
+    return DTYPES[precision] if has_bf16 else torch.float32
+
+
 def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"

@@ -40,13 +40,18 @@ def require_kernels(study: Study, runtime: Runtime) -> None:
     if runtime.kernel == "auto" and runtime.device != "cuda":
         return
     from ablate.model.attention.select import select_kernel
-    from ablate.model.devices import DTYPES, resolve_device
+    from ablate.model.devices import compute_dtype, resolve_device
 
     device = resolve_device(runtime.device)
     for stage in study.stages.values():
         weights = stage if isinstance(stage, Weights) else stage.parent
         if weights and weights.model:
-            select_kernel(runtime.kernel, device, DTYPES[stage.precision], weights.model.key_dim)
+            select_kernel(
+                runtime.kernel,
+                device,
+                compute_dtype(stage.precision, device),
+                weights.model.key_dim,
+            )
 
 
 def unprepared(study: Study) -> list[str]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from ablate.infer.engine import Engine
 from ablate.infer.fallback import TransformersEngine
 from ablate.model.config import ModelConfig
-from ablate.model.devices import DTYPES, resolve_device
+from ablate.model.devices import compute_dtype, resolve_device
 from ablate.model.initialisation import build_model
 from ablate.model.weights import stored_weights
 from ablate.study.outside import OutsideModel
@@ -19,7 +19,8 @@ def stored_engine(
     runtime: Runtime,
     cache_bits: int | None = None,
 ) -> Engine:
-    device, dtype = resolve_device(runtime.device), DTYPES[precision]
+    device = resolve_device(runtime.device)
+    dtype = compute_dtype(precision, device)
     read = stored_weights(folder, model)
     decoder = build_model(model, lambda *which: read(*which).to(device, dtype))
     return Engine(decoder, device, dtype, runtime.kernel, cache_bits)
@@ -33,5 +34,6 @@ def outside_engine(
     start = outside.start
     # Its own code may lie in files that only the hub knows of.
     name = outside.folder if Path(str(start.model)).exists() else str(start.model)
-    device, dtype = resolve_device(runtime.device), DTYPES[precision]
+    device = resolve_device(runtime.device)
+    dtype = compute_dtype(precision, device)
     return TransformersEngine.load(name, start.revision, start.trust_code, device, dtype)

@@ -38,10 +38,9 @@ def slurm_runtime(launcher: DictConfig, runtime: Runtime) -> Runtime:
 
 def configure(launcher: DictConfig, runtime: Runtime, launch: Path) -> None:
     launcher.tasks_per_node = runtime.processes // launcher.nodes
-    if runtime.device == "cuda" and not (
-        launcher.gpus_per_node or launcher.gres or launcher.gpus_per_task
-    ):
-        launcher.gpus_per_node = launcher.tasks_per_node
+    if runtime.device == "cuda" and not (launcher.gpus_per_node or launcher.gres):
+        # Not a GPU for each task, which would hide the others' from NCCL.
+        launcher.gpus_per_node, launcher.gpus_per_task = launcher.tasks_per_node, None
     launcher.max_num_timeout = launcher.max_num_timeout or _REQUEUES
     code = launch / "code"
     for name in _PACKAGES:

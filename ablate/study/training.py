@@ -13,7 +13,7 @@ from ablate.data.mixture import Mixture
 from ablate.files import append_line, atomically, remove, write_record
 from ablate.model.config import ModelConfig
 from ablate.model.conversion import converted_weights
-from ablate.model.devices import DTYPES, device_name, resolve_device
+from ablate.model.devices import compute_dtype, device_name, resolve_device
 from ablate.model.folders import LINEAGE_FILE
 from ablate.model.initialisation import build_model, initial_weights
 from ablate.model.weights import save_weights, stored_weights
@@ -64,6 +64,7 @@ def run_training(stage: Training, place: Workplace) -> None:
             **{key: value for key, value in asdict(outcome).items() if key != "divergence"},
             "kernel": trainer.kernel.name,
             "device": device_name(trainer.device),
+            "dtype": str(trainer.dtype).removeprefix("torch."),
             "processes": world.size,
             "data": [asdict(part) for part in place.data.summary(stage) or []],
         }
@@ -82,7 +83,8 @@ def _resumed_trainer(stage: Training, place: Workplace) -> Trainer:
     else:
         assert stage.draw is not None
         weights = initial_weights(stage.draw.stream, stage.draw.std)
-    device, dtype = resolve_device(place.runtime.device), DTYPES[stage.precision]
+    device = resolve_device(place.runtime.device)
+    dtype = compute_dtype(stage.precision, device)
     trainer = Trainer(model, weights, stage.settings, place.runtime, device, dtype, world)
     for origin in [folder, *world.on_first(lambda: _earlier_stops(stage, folder))]:
         if load_newest_checkpoint(trainer, origin / CHECKPOINTS):

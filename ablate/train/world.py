@@ -31,6 +31,7 @@ class World:
     def join(cls, rank: int, size: int, device: torch.device, meeting_point: Path) -> Self:
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
         store = dist.FileStore(str(meeting_point), size)
+        store.set_timeout(timedelta(minutes=30))  # Nodes may start slowly.
         dist.init_process_group(backend, store=store, rank=rank, world_size=size)
         return cls(rank, size, dist.new_group(backend="gloo", timeout=_PATIENCE))
 

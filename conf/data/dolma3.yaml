@@ -4,9 +4,11 @@ sources:
   dolma:
     hub: {name: allenai/dolma3_mix-6T-1025-7B}
     max_tokens: 145B
+    min_characters: 10  # Withdrawn documents read [REMOVED].
     validation_share: 0.0001
   longmino:
     hub: {name: allenai/dolma3_longmino_mix-50B-1025}
+    min_characters: 10  # Withdrawn documents read [REMOVED].
     validation_share: 0.001
 pretrain: {mixture: [dolma]}
 extend:

@@ -9,9 +9,12 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from evals.errors import TaskError
 from evals.items import Item
+
+_THINKING_TOKENS = 8192
 
 Limits = dict[str, tuple[int, int]]
 Ask = Callable[[str, Limits], dict[str, int]]
@@ -27,6 +30,8 @@ class JudgeConfig:
     api_key_env: str = "JUDGE_API_KEY"
     """The variable that holds the key. No other key is ever sent, and none is stored."""
     max_tokens: int = 1024
+    reasoning: bool = False
+    """For OpenAI's reasoning models, which take no temperature and count thinking as tokens."""
     attempts: int = 3
     concurrency: int = 8
     max_unusable: float = 0.02
@@ -97,14 +102,21 @@ class Judge:
     def _reply(self, prompt: str, max_tokens: int) -> str:
         import openai
 
+        options: dict[str, Any] = {"temperature": 0.1, "max_tokens": max_tokens}
+        if self._config.reasoning:
+            options = {"max_completion_tokens": max_tokens + _THINKING_TOKENS}
         try:
             response = self._client.chat.completions.create(
                 model=self._config.model,
                 messages=[{"role": "user", "content": prompt}],
-                temperature=0.1,
-                max_tokens=max_tokens,
+                **options,
             )
         except openai.APIError as error:
+            if error.param in ("temperature", "max_tokens"):
+                raise TaskError(
+                    f"the judge refuses {error.param}; for a reasoning model, set "
+                    "eval.judge.reasoning=true"
+                ) from error
             raise TaskError(
                 f"the judge at {self._config.url} failed ({error}); check eval.judge and "
                 f"${self._config.api_key_env}, then run again: generations are kept"

@@ -1,9 +1,11 @@
 import gzip
 import json
 
+import numpy as np
 import pyarrow
 import pyarrow.parquet
 import pytest
+import zstandard
 
 from ablate.data.config import HubData, Source
 from ablate.data.readers import read_documents
@@ -66,3 +68,19 @@ def test_data_sets_load_through_the_datasets_library(tmp_path, monkeypatch, stre
     (tmp_path / "set" / "train.jsonl").write_text(JSONL)
     source = Source(hub=HubData(str(tmp_path / "set"), streaming=streaming))
     assert [document.text for document in read_documents(source)] == TEXTS
+
+
+@pytest.mark.parametrize("kind", ["files", "streamed", "downloaded"])
+def test_a_source_that_is_cut_short_samples_its_shards(tmp_path, kind):
+    for shard in range(20):
+        row = {"text": f"{shard:02}"} | ({f"column{shard}": 1} if kind != "downloaded" else {})
+        (tmp_path / f"{shard:02}.jsonl.zst").write_bytes(
+            zstandard.compress(json.dumps(row).encode())
+        )
+    hub = HubData(str(tmp_path), streaming=kind == "streamed")
+    origin = {"files": (str(tmp_path),)} if kind == "files" else {"hub": hub}
+    whole, cut = (
+        [doc.text for doc in read_documents(Source(**origin, max_tokens=n))] for n in (None, 9)
+    )
+    assert whole == sorted(cut)
+    assert cut == [whole[index] for index in np.argsort(np.random.PCG64(0).random_raw(20))]

@@ -43,7 +43,8 @@ def select_kernel(
             continue
         try:
             kernel = load()
-            _try_out(kernel, device, dtype, head_dim)
+            for window in (4, None):
+                _try_out(kernel, device, dtype, head_dim, window)
         except Exception as error:  # A mismatched wheel or an old GPU can raise anything.
             refusals.append(f"{name}: {type(error).__name__}: {error}".splitlines()[0])
             if not isinstance(error, ModuleNotFoundError):
@@ -56,19 +57,21 @@ def select_kernel(
     )
 
 
-def _try_out(kernel: Kernel, device: torch.device, dtype: torch.dtype, head_dim: int) -> None:
-    """Compare a small windowed, packed, grouped case with the CPU kernel, gradients included."""
-    lengths, window = (19, 5), 4
+def _try_out(
+    kernel: Kernel, device: torch.device, dtype: torch.dtype, head_dim: int, window: int | None
+) -> None:
+    """Compare a small packed, grouped, partly cached case with the CPU kernel, gradients included."""
+    queries, keys = (19, 5), (19, 12)
     generator = torch.Generator().manual_seed(0)
 
     def results(attend: Kernel, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
         query, key, value = leaves = [tensor.requires_grad_() for tensor in inputs]
-        output = attend(query, key, value, Spans.of(lengths, query.device), window)
+        output = attend(query, key, value, Spans(queries, keys, query.device), window)
         gradients = torch.autograd.grad(output.sum(), leaves)
         return [tensor.detach().float().cpu() for tensor in (output, *gradients)]
 
     with torch.inference_mode(False), torch.enable_grad():
-        shapes = [(sum(lengths), heads, head_dim) for heads in (4, 2, 2)]
+        shapes = [(sum(queries), 4, head_dim), *[(sum(keys), 2, head_dim)] * 2]
         inputs = [torch.randn(shape, generator=generator) for shape in shapes]
         actual = results(kernel, [tensor.to(device, dtype, copy=True) for tensor in inputs])
         expected = results(blockwise_attention, inputs)
