@@ -1,5 +1,6 @@
 """Generation and gold log-likelihood against lm-eval's `hf` back end, through one interface."""
 
+import copy
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -120,8 +121,15 @@ def windowed_items(options: Options) -> Row:
 def decoding(options: Options) -> Row:
     """Each side's clock runs from its first new token to its last, so prefill is left out."""
     pair = _smol_pair(options, 4)
-    prompts = [item.prompt[-4000:] for item, _ in _items(pair.tokenizer, 4096, 4, 1)[1]]
-    prompts = [prompt[-min(map(len, prompts)) :] for prompt in prompts]
+    context = _items(pair.tokenizer, 4096, 1, 1)[1][0][0].prompt[-4000:]
+    prompts = [[*context, last] for last in range(100, 104)]
+    with (
+        torch.no_grad()
+    ):  # One prefill serves all four. Each still decodes from a cache of its own.
+        cache = pair.peer.model(
+            torch.tensor([context], device=options.device), logits_to_keep=1
+        ).cache
+    cache.batch_repeat_interleave(4)
     times: list[float] = []
 
     def tick(*_: Any, **__: Any) -> Any:
@@ -140,7 +148,13 @@ def decoding(options: Options) -> Row:
         lengths = {"max_new_tokens": _DECODED_TOKENS, "min_new_tokens": _DECODED_TOKENS}
         inputs = torch.tensor(prompts, device=options.device)
         return pair.peer.model.generate(
-            inputs, do_sample=False, stopping_criteria=[tick], pad_token_id=0, **lengths
+            inputs,
+            attention_mask=torch.ones_like(inputs),
+            cache=copy.deepcopy(cache),
+            do_sample=False,
+            stopping_criteria=[tick],
+            pad_token_id=0,
+            **lengths,
         )[:, -_DECODED_TOKENS:].tolist()
 
     def step_seconds(generate: Callable[[], list[list[int]]]) -> tuple[float, list[int]]:

@@ -24,6 +24,9 @@ class Rotation(NamedTuple):
     def rows(self, index: Tensor) -> "Rotation":
         return Rotation(self.cos[index], self.sin[index])
 
+    def split(self, size: int) -> list["Rotation"]:
+        return list(map(Rotation, self.cos.split(size), self.sin.split(size)))
+
 
 @cache
 def frequencies(rope: Rope, dim: int, device: torch.device) -> Tensor:

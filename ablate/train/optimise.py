@@ -5,12 +5,16 @@ from functools import cache, partial
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from ablate.model.decoder import Block, Decoder
+from ablate.model.rope import Rotation
 from ablate.train.config import Runtime
 
 _HALVES = ("before_attention", "after_attention")
+_CHUNK_VALUES = 1 << 19
+_SMALLEST_CHUNK = 1024
 
 
 def optimise_blocks(model: Decoder, runtime: Runtime) -> None:
@@ -19,9 +23,22 @@ def optimise_blocks(model: Decoder, runtime: Runtime) -> None:
             half = partial(_compiled(name) if runtime.compile else getattr(Block, name), block)
             if runtime.activation_checkpointing == "selective":
                 half = _recomputed(half)
+            if not runtime.compile:
+                half = partial(_in_chunks, half)
             setattr(block, name, half)
         if runtime.activation_checkpointing == "full":
             block.forward = _recomputed(block.forward)
+
+
+def _in_chunks(half: Callable[..., Any], x: Tensor, other: Tensor | Rotation) -> Any:
+    """On a CPU, small temporaries stay in the cache, and their memory is reused without faults."""
+    size = max(_SMALLEST_CHUNK, _CHUNK_VALUES // x.shape[1])
+    if x.is_cuda or len(x) <= size:
+        return half(x, other)
+    results = list(map(half, x.split(size), other.split(size)))
+    if isinstance(results[0], Tensor):
+        return torch.cat(results)
+    return tuple(map(torch.cat, zip(*results, strict=True)))
 
 
 def _recomputed(function: Callable[..., Any]) -> partial[Any]:

@@ -60,7 +60,7 @@ def select_kernel(
 def _try_out(
     kernel: Kernel, device: torch.device, dtype: torch.dtype, head_dim: int, window: int | None
 ) -> None:
-    """Compare a small packed, grouped, partly cached case with the CPU kernel, gradients included."""
+    """Compare a small packed, grouped, partly cached case with the CPU kernel, gradients too."""
     queries, keys = (19, 5), (19, 12)
     generator = torch.Generator().manual_seed(0)
 
