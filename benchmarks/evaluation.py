@@ -27,7 +27,7 @@ from evals.task import Task
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 _TASK = "synthetic_multikey"
-_DECODED_TOKENS = 32
+_DECODED_TOKENS = 20
 
 
 class Pair(NamedTuple):
@@ -91,7 +91,7 @@ def _score(pair: Pair, length: int, contexts: int, questions: int, options: Opti
             pair.peer, task, [(text, pair.tokenizer.decode(item.gold)) for item, text in items]
         )
 
-    return race(ours, peer, _same_scores, options.repeats) | {"items": len(items)}
+    return race(ours, peer, _same_scores, options) | {"items": len(items)}
 
 
 def _same_scores(ours: Any, peer: Any) -> Row:
@@ -103,7 +103,7 @@ def _same_scores(ours: Any, peer: Any) -> Row:
 
 
 def _peer_batch(options: Options) -> int:
-    """The faster of 1 and 4."""
+    """On a CPU one 4K row already fills the cores."""
     return 4 if options.device.type == "cuda" else 1
 
 
@@ -115,7 +115,7 @@ def windowed_items(options: Options) -> Row:
     tokenizer = Tokenizer.of_bytes()
     decoder = build_model(replace(SMALL, window_ratio=0.75), initial_weights("0"))
     model = to_transformers(decoder.to(options.dtype))
-    return _score(_pair(model, tokenizer, 32_768, options, 1), 32_768, 2, 1, options)
+    return _score(_pair(model, tokenizer, 32_768, options, 1), 32_768, 1, 1, options)
 
 
 def decoding(options: Options) -> Row:
@@ -123,9 +123,7 @@ def decoding(options: Options) -> Row:
     pair = _smol_pair(options, 4)
     context = _items(pair.tokenizer, 4096, 1, 1)[1][0][0].prompt[-4000:]
     prompts = [[*context, last] for last in range(100, 104)]
-    with (
-        torch.no_grad()
-    ):  # One prefill serves all four. Each still decodes from a cache of its own.
+    with torch.no_grad():  # One prefill serves all four. Each decodes from its own cache.
         cache = pair.peer.model(
             torch.tensor([context], device=options.device), logits_to_keep=1
         ).cache

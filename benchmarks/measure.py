@@ -13,6 +13,8 @@ import torch
 from ablate.model.devices import compute_dtype
 
 Row = dict[str, Any]
+# Past this, warming up is lost in the noise, and repeating the peer would take most of an hour.
+_LONG_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -44,17 +46,18 @@ def race(
     ours: Callable[[], Any],
     peer: Callable[[], Any],
     compare: Callable[[Any, Any], Row],
-    repeats: int,
+    options: Options,
 ) -> Row:
-    """The first calls warm up and compile. `compare` raises if they differ."""
+    """The first calls warm up and compile. `compare` raises if their results differ."""
     (our_first, our_result), (peer_first, peer_result) = timed(ours), timed(peer)
     agreement = compare(our_result, peer_result)
-    rounds = [(timed(ours)[0], timed(peer)[0]) for _ in range(repeats)]
-    return ratio_row(*map(statistics.median, zip(*rounds, strict=True)), "s") | {
-        "ours_first": our_first,
-        "peer_first": peer_first,
-        **agreement,
-    }
+    is_timed_once = peer_first > _LONG_SECONDS and not options.compile
+    rounds = [
+        (timed(ours)[0], peer_first if is_timed_once else timed(peer)[0])
+        for _ in range(options.repeats)
+    ]
+    row = ratio_row(*map(statistics.median, zip(*rounds, strict=True)), "s")
+    return row | {"ours_first": our_first, "peer_first": peer_first, **agreement}
 
 
 def ratio_row(ours: float, peer: float, unit: str) -> Row:

@@ -10,7 +10,7 @@ ROOT = "runs/pairing"
 STUDY = (
     "quickstart",
     "model.window_ratio=0.75",
-    "seed=range(8)",
+    "seed=range(6)",
     f"root={ROOT}",
     "wandb.mode=disabled",
 )

@@ -4,6 +4,7 @@ import multiprocessing
 import resource
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from itertools import accumulate
 from typing import Any
@@ -44,11 +45,13 @@ def random_batch(model: ModelConfig, lengths: tuple[int, ...]) -> Batch:
     return Batch(tokens, targets, lengths)
 
 
-def our_step(model: ModelConfig, batch: Batch, options: Options) -> Step:
+def our_step(
+    model: ModelConfig, batch: Batch, options: Options, saves_memory: bool = False
+) -> Step:
     length = len(batch.tokens)
     stage = StageConfig(length, batch_tokens=length, z_loss=0)
     runtime = Runtime(compile=options.compile)
-    if options.device.type == "cuda":  # As the 1b recipe has it.
+    if saves_memory or options.device.type == "cuda":  # As the 1b recipe has it.
         runtime = replace(runtime, activation_checkpointing="selective")
     trainer = Trainer(model, initial_weights("0"), stage, runtime, options.device, options.dtype)
 
@@ -71,11 +74,27 @@ def peer_step(config: ModelConfig, batch: Batch, options: Options) -> Step:
     if options.compile:
         for layer in model.model.layers:
             layer.compile()
-    return lambda: transformers_step(model, optimizer, batch)
+    masks = _ready_masks(config, batch, options) if options.device.type == "cpu" else {}
+    return lambda: transformers_step(model, optimizer, batch, **masks)
+
+
+def _ready_masks(config: ModelConfig, batch: Batch, options: Options) -> dict[str, Any]:
+    """Built once and shared by the layers. By default each layer of each step makes its own."""
+
+    def mask(window: int) -> torch.Tensor:
+        bias = torch.full((len(batch.tokens),) * 2, -torch.inf, dtype=options.dtype)
+        for row, position in enumerate(batch.positions):
+            bias[row, row - min(position, window - 1) : row + 1] = 0
+        return bias[None, None]
+
+    if not config.window_ratio:
+        return {}
+    full = mask(len(batch.tokens)) if len(batch.lengths) > 1 else None
+    return {"attention_mask": {"sliding_attention": mask(config.window), "full_attention": full}}
 
 
 def transformers_step(
-    model: Any, optimizer: Any, batch: Batch, rows: int = 1
+    model: Any, optimizer: Any, batch: Batch, rows: int = 1, **masks: Any
 ) -> tuple[float, float]:
     tokens, positions, targets = (
         torch.as_tensor(values, device=model.device).view(rows, -1)
@@ -84,7 +103,9 @@ def transformers_step(
     packing = {"position_ids": positions} if len(batch.lengths) > rows else {}
     is_bf16 = compute_dtype("bf16", model.device) == torch.bfloat16
     with torch.autocast(model.device.type, torch.bfloat16, is_bf16):
-        loss = model(tokens, labels=targets, shift_labels=targets, use_cache=False, **packing).loss
+        loss = model(
+            tokens, labels=targets, shift_labels=targets, use_cache=False, **packing, **masks
+        ).loss
     loss.backward()
     norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
     optimizer.step()
@@ -125,7 +146,7 @@ def step_time(is_windowed: bool, lengths: tuple[int, ...], options: Options) -> 
         our_step(model, batch, options),
         peer_step(model, batch, options),
         _same_step,
-        options.repeats,
+        options,
     )
     mfu = training_flops(model, lengths) / row["ours"] / peak_flops(options.device, options.dtype)
     return row | {"tokens_per_second": sum(lengths) / row["ours"], "mfu": mfu}
@@ -145,8 +166,7 @@ def _peak_gigabytes(make_step: Any, options: Options) -> float:
 
 def step_memory(options: Options) -> Row:
     """A fresh process's peak on a CPU, and the peak above the resting state on a GPU."""
+    makers = (our_step, partial(our_step, saves_memory=True), peer_step)
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        ours, peer = (
-            pool.apply(_peak_gigabytes, (make, options)) for make in (our_step, peer_step)
-        )
-    return ratio_row(ours, peer, "GB")
+        ours, selective, peer = (pool.apply(_peak_gigabytes, (make, options)) for make in makers)
+    return ratio_row(ours, peer, "GB") | {"ours_with_selective_checkpointing": selective}

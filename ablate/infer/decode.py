@@ -8,7 +8,15 @@ from torch import Tensor
 from ablate.infer.prefill import Context, joined, token_count
 from ablate.infer.quantise import Codec
 from ablate.model.decoder import Decoder
+from ablate.model.layers import project, uses_plain_blas
 from ablate.model.projections import Memory
+
+
+def _buffer(like: Tensor, rows: int, capacity: int) -> Tensor:
+    _, heads, dim = like.shape
+    if uses_plain_blas(like):
+        return like.new_zeros(rows, heads, dim, capacity).mT
+    return like.new_zeros(rows, heads, capacity, dim)
 
 
 class LayerCache:
@@ -19,10 +27,7 @@ class LayerCache:
         self._written = max(counts)
         self._capacity = min(self._written + steps, window or self._written + steps)
         like = rows[0][0]
-        self.buffers = [
-            tensor.new_zeros(len(rows), tensor.shape[1], self._capacity, tensor.shape[2])
-            for tensor in like
-        ]
+        self.buffers = [_buffer(tensor, len(rows), self._capacity) for tensor in like]
         self._visible = like[0].new_zeros(len(rows), 1, 1, self._capacity, dtype=torch.bool)
         self._is_padded = min(counts) < self._written
         for row, (segments, count) in enumerate(zip(rows, counts, strict=True)):
@@ -93,7 +98,7 @@ def generate(
     rows, active = list(range(len(contexts))), set(range(len(contexts)))
     batch = None
     while True:
-        tokens = (states @ model.output_weight.T).argmax(1)
+        tokens = project(states, model.output_weight).argmax(1)
         for row, token in zip(rows, tokens.tolist(), strict=True):
             if row in active:
                 outputs[row].append(token)

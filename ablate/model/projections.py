@@ -15,6 +15,16 @@ Memory = tuple[Tensor, ...]
 _LATENT_EPS = 1e-6
 
 
+def _attend_cached(
+    query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, dim: int | None = None
+) -> Tensor:
+    scale = (dim or query.shape[-1]) ** -0.5
+    if keys.stride(-1) == 1:
+        return F.scaled_dot_product_attention(query, keys, values, mask, scale=scale)
+    scores = (query * scale) @ keys.mT  # The cache runs along its tokens, as BLAS likes it.
+    return (scores if mask is None else scores.where(mask, -torch.inf)).softmax(-1) @ values
+
+
 class GroupedAttention(nn.Module):
     """MHA, GQA and MQA."""
 
@@ -56,7 +66,7 @@ class GroupedAttention(nn.Module):
         keys, values = cached
         # A group's heads act as several queries of one head, which reads the cache once.
         folded = query.unflatten(1, (keys.shape[1], -1))
-        return F.scaled_dot_product_attention(folded, keys, values, mask).flatten(1, 2)
+        return _attend_cached(folded, keys, values, mask).flatten(1, 2)
 
 
 class LatentAttention(nn.Module):
@@ -100,7 +110,5 @@ class LatentAttention(nn.Module):
         key_up, value_up = self.latent_up.weight.unflatten(0, (self.heads, 2, -1)).unbind(1)
         content, position = query.split([self.head_dim, self.rope_dim], -1)
         absorbed = torch.cat([torch.einsum("bhd,hdr->bhr", content, key_up), position], -1)
-        mixed = F.scaled_dot_product_attention(
-            absorbed[:, None], cached[0], cached[0], mask, scale=query.shape[-1] ** -0.5
-        )
+        mixed = _attend_cached(absorbed[:, None], cached[0], cached[0], mask, query.shape[-1])
         return torch.einsum("bhr,hdr->bhd", mixed[:, 0, :, : self.rank], value_up)
