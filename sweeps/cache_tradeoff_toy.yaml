@@ -1,5 +1,6 @@
 # cache_tradeoff on the toy language, for a CPU.
 defaults:
+  - recipe: toy
   - hydra/launcher: joblib
 
 eval: {probes: true, speed: true}

@@ -1,5 +1,6 @@
 # early_extension on the toy language, for a CPU.
 defaults:
+  - recipe: toy
   - hydra/launcher: joblib
 
 sweep:

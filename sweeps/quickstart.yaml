@@ -1,6 +1,7 @@
 # A toy: a 0.3M-parameter model learns to look up facts at 64 tokens, and is extended to 512.
 # It runs the same code as a large study. Its effects say nothing about real models.
 defaults:
+  - recipe: toy
   - hydra/launcher: joblib
 
 sweep:

@@ -5,7 +5,6 @@ defaults:
   - tokenizer: smollm2
   - data: local
   - recipe: cpu_text
-  - eval: recall
 
 sources:
   train:
@@ -17,8 +16,10 @@ extend:
     - {source: train, weight: 2, min_length: 16k}
     - {source: train, weight: 1}
 eval:
+  tasks: [synthetic_multikey]
   lengths: [32k, 64k]
-  samples: 2
+  samples: 6
+  before_extension: false
   validation_tokens: 100k
 
 sweep:

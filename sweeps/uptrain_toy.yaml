@@ -1,5 +1,6 @@
 # uptrain on the toy language, for a CPU. 4 heads is the control.
 defaults:
+  - recipe: toy
   - hydra/launcher: joblib
 
 extend: {enabled: false}

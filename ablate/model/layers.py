@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from ablate.model.config import ModelConfig
 
-
 _FEW_ROWS = 64
 
 

@@ -48,6 +48,16 @@ class Composer:
             for override in overrides:
                 self._take(override)
         self.sweep = Sweep.parse(self._sweep)
+        if not self._is_toy():  # Its fp32 on the CPU must not reach a real study unasked.
+            self._groups.setdefault("recipe", "none")
+
+    def _is_toy(self) -> bool:
+        keys = [*dict(flattened(self._study.settings)), *self.sweep.factors, *self._overrides]
+        is_outside = any(
+            key.lstrip("+").startswith(("start.model", "tokenizer.name")) for key in keys
+        )
+        presets = (self._groups.get("model", "tiny"), self._groups.get("tokenizer", "toy"))
+        return presets == ("tiny", "toy") and not is_outside
 
     def _new_hydra(self) -> Hydra:
         store = ConfigStore.instance()

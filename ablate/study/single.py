@@ -17,7 +17,7 @@ def study_of(
     model: str, overrides: Sequence[str], suite: str = "recall", download: bool = True
 ) -> Study:
     settings = {"start": {"model": model.replace("${", "\\${")}, "extend": {"enabled": False}}
-    file = StudyFile("eval", groups={"eval": suite, "recipe": "none"}, settings=settings)
+    file = StudyFile("eval", groups={"eval": suite}, settings=settings)
     return load_study(file, overrides, download=download)
 
 

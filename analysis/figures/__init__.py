@@ -77,7 +77,7 @@ FIGURES = {
     "probes": Plot(
         insides.probes,
         "Attention",
-        "Of the last query, averaged over heads and seeds. Sink is the first visible tokens, "
+        "Averaged over heads, prompts and seeds. Sink is the first visible tokens, "
         "local the nearest, and needle the answer's place. tables/probes.csv has each head.",
     ),
 }

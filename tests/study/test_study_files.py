@@ -1,6 +1,11 @@
+import re
+from dataclasses import asdict
+
 import pytest
 
 from ablate.study.bundled import SWEEPS, names_in
+from ablate.study.config import Config
+from ablate.study.parsing import flattened
 
 CLEAN = """defaults: [micro]
 extend: {length: 1024, batch_tokens: 1024}
@@ -114,7 +119,7 @@ def test_hydras_own_sweep_syntax_flags_and_a_preset_beside_the_study(ablate):
 
 @pytest.mark.parametrize(
     "name",
-    [name for name in names_in(SWEEPS) if "start:" not in (SWEEPS / f"{name}.yaml").read_text()],
+    names_in(SWEEPS),
 )
 def test_bundled_studies_plan_offline_and_match_their_sizes(ablate, name):
     plan = ablate("plan", name, "--json").json
@@ -142,3 +147,15 @@ def test_missing_data_is_named_by_plan_and_stops_a_run(ablate):
 def test_an_explicit_kernel_that_cannot_run_is_refused_before_any_work(ablate):
     assert "runs only on cuda" in ablate("run", "micro", "runtime.kernel=flash", code=2).err
     assert not (ablate.folder / "runs").exists()
+
+
+def test_the_toy_recipe_is_the_default_only_for_the_toy(ablate):
+    assert "device: cpu" in ablate("run", "--cfg", "job").out
+    for real in ("model=1b", "tokenizer=smollm2", "start.model=some/model"):
+        assert "device: auto" in ablate("run", real, "--cfg", "job").out
+
+
+def test_the_manual_names_every_setting():
+    manual = (SWEEPS.parent / "docs/settings.md").read_text()
+    for key, _ in flattened(asdict(Config())):
+        assert re.search(rf"[`.]{key.rpartition('.')[2]}`", manual), key
