@@ -27,7 +27,7 @@ from evals.task import Task
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 _TASK = "synthetic_multikey"
-_DECODED_TOKENS = 20
+_DECODED_TOKENS = 50
 
 
 class Pair(NamedTuple):

@@ -152,13 +152,8 @@ def test_a_broken_model_is_not_scored():
         list(engine.complete([[1, 2]], [[3]], 1))
 
 
-@pytest.mark.gpu
-def test_the_gpu_engine_agrees_with_the_cpu():
-    text = random_tokens(300).tolist()
-    gpu = Engine(lively_model(WINDOWED), torch.device("cuda", 0), torch.bfloat16, chunk_tokens=64)
-    cpu = engine_for(WINDOWED)
-    assert gpu.token_losses([text])[0].mean() == pytest.approx(
-        cpu.token_losses([text])[0].mean(), rel=0.02
-    )
-    results = sorted(gpu.complete([text, text[:50]], [[1], [2]], 5))
-    assert [len(tokens) for _, tokens, *_ in results] == [5, 5]
+@pytest.mark.parametrize("config", ARCHITECTURES)
+def test_the_cache_layout_of_gpus_and_bf16_decodes_alike(config, monkeypatch):
+    monkeypatch.setattr("ablate.infer.decode.uses_plain_blas", lambda _: False)
+    prompts = [random_tokens(length).tolist() for length in (5, 20)]
+    assert_matches_uncached(engine_for(config), prompts, [[1], [2, 3]], 10)

@@ -1,5 +1,6 @@
 import copy
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from ablate.data.mixture import IGNORED, Mixture
 from ablate.model.config import ModelConfig
 from ablate.model.initialisation import initial_weights
 from ablate.model.weights import from_transformers, to_transformers
+from ablate.train import optimise
 from ablate.train.checkpoints import load_newest_checkpoint, saved_checkpoints
 from ablate.train.config import Runtime, StageConfig
 from ablate.train.loop import train
@@ -158,3 +160,28 @@ def test_divergence_is_an_outcome(mixture, tmp_path):
     outcome = train(trainer, mixture, 100, tmp_path, lambda _: None)
     assert outcome.divergence
     assert outcome.steps < 100
+
+
+@pytest.mark.parametrize("checkpointing", ["none", "selective"])
+def test_running_a_block_in_chunks_leaves_the_losses_alone(
+    mixture, tmp_path, monkeypatch, checkpointing
+):
+    expected = losses_of(trainer_for(), mixture, tmp_path)
+    monkeypatch.setattr("ablate.train.optimise._CHUNK_VALUES", 0)
+    monkeypatch.setattr("ablate.train.optimise._SMALLEST_CHUNK", 23)
+    chunked = trainer_for(activation_checkpointing=checkpointing)
+    assert losses_of(chunked, mixture, tmp_path) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_twelfth_shape_is_compiled_and_does_not_fall_back_to_eager(monkeypatch):
+    graphs = []
+    recording = partial(torch.compile, backend=lambda graph, _: graphs.append(graph) or graph)
+    monkeypatch.setattr(torch, "compile", recording)
+    compiled, block = (
+        optimise._compiled.__wrapped__("after_attention"),
+        trainer_for().model.blocks[0],
+    )
+    for length in range(2, 14):
+        compiled(block, torch.zeros(length, 64), torch.zeros(length, 4, 16))
+    torch.compiler.reset()
+    assert len(graphs) == 12

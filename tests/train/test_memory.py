@@ -1,0 +1,55 @@
+"""The estimate that `ablate plan` shows, against the bytes that torch really allocates."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.distributed._tools.mem_tracker import MemTracker
+
+from ablate.data.mixture import Batch
+from ablate.model.config import ModelConfig
+from ablate.model.initialisation import initial_weights
+from ablate.train.config import Runtime, StageConfig
+from ablate.train.memory import training_memory
+from ablate.train.trainer import Trainer
+
+CPU = torch.device("cpu")
+MODEL = ModelConfig(vocab_size=64, layers=6, window_ratio=0.5, window=64)
+
+
+def measured_peak(model, stage, runtime, dtype=torch.float32):
+    trainer = Trainer(model, initial_weights("0"), stage, runtime, CPU, dtype)
+    tokens = np.arange(stage.length) % model.vocab_size
+    tracker = MemTracker()
+    tracker.track_external(trainer.model, trainer.optimizer)
+    with tracker:
+        trainer.step([Batch(tokens, tokens, (stage.length,))])
+    return tracker.get_tracker_snapshot("peak")[CPU]["Total"]
+
+
+@pytest.mark.parametrize("checkpointing", ["none", "selective", "full"])
+@pytest.mark.parametrize(
+    ("precision", "changes"),
+    [
+        ("fp32", {}),
+        ("bf16", {"kv_heads": 1, "qk_norm": "layerwise"}),
+        ("bf16", {"latent_rank": 32}),
+    ],
+)
+def test_the_estimate_is_near_the_measured_peak(precision, changes, checkpointing):
+    model, stage = replace(MODEL, **changes), StageConfig(1024, batch_tokens=1024)
+    runtime = Runtime(activation_checkpointing=checkpointing)
+    dtype = torch.float32 if precision == "fp32" else torch.bfloat16
+    estimate = sum(training_memory(model, stage, runtime, precision))
+    ratio = estimate / measured_peak(model, stage, runtime, dtype)
+    print(f"{precision} {changes} {checkpointing}: {ratio:.2f}")
+    assert 0.9 <= ratio <= 1.3
+
+
+def test_memory_grows_with_length_and_not_with_its_square():
+    model = replace(MODEL, layers=2, kv_heads=1)
+    short, long = (
+        measured_peak(model, StageConfig(n, batch_tokens=n), Runtime()) for n in (2048, 4096)
+    )
+    assert long < 2.1 * short
