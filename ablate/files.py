@@ -88,3 +88,10 @@ def read_lines(path: Path) -> Iterator[dict[str, Any]]:
 def file_digest(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def require_new(folder: Path) -> None:
+    require(
+        not folder.exists() or (folder.is_dir() and not any(folder.iterdir())),
+        f"{folder} exists; name a new folder",
+    )

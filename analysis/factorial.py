@@ -28,8 +28,8 @@ class Factorial:
         self._columns = list(design)
         run_cells = list(map(tuple, design.astype(object).to_numpy()))
         self._cells = {cell: index for index, cell in enumerate(dict.fromkeys(run_cells))}
-        self._cell_of_run = np.array([self._cells[cell] for cell in run_cells])
-        self.noise = Noise(outcome, self._cell_of_run)
+        self.cell_of_run = np.array([self._cells[cell] for cell in run_cells])
+        self.noise = Noise(outcome, self.cell_of_run)
         self._grouped: dict[tuple[str, ...], list[dict[tuple[Any, ...], int]]] = {}
 
     def _strata(
@@ -84,7 +84,7 @@ class Factorial:
             columns={"estimate": "mean"}
         )
         table["runs"] = [
-            int((np.nan_to_num(row)[self._cell_of_run] != 0).sum()) for row in contrasts
+            int((np.nan_to_num(row)[self.cell_of_run] != 0).sum()) for row in contrasts
         ]
         return pd.concat([planned.reset_index(drop=True).head(len(table)), table], axis=1)
 

@@ -135,4 +135,7 @@ class _Writer:
                 f"({self._results.label(row, self._results.varied)})"
                 for _, row in pareto[pareto["on_front"]].tail(_MOST_SENTENCES).iterrows()
             ]
-            yield f"The best means for a cache budget, some perhaps by chance: {'; '.join(front)}."
+            yield (
+                f"The {'lowest' if analysis.outcome.is_lower_better else 'highest'} means for a "
+                f"cache budget, some perhaps by chance: {'; '.join(front)}."
+            )

@@ -37,8 +37,9 @@ class Noise:
         self._blocks = seeds.toarray() if self.is_paired else np.zeros((len(runs), 0))
         self._within_blocks = self._within_cells(self._blocks)
         nested = [runs["origin"], outcome.per_run["weights"], outcome.per_run["eval"]]
-        groupings = [labels for labels in nested if labels.notna().all()] or [runs.index]
-        self._strata(groupings)
+        # What never varies within a cell, such as a given checkpoint, is part of the cell.
+        groupings = [each for each in nested if each.groupby(cell_of_run).nunique().max() > 1]
+        self._strata(groupings or [runs.index])
 
     @cached_property
     def _block_weights(self) -> Array:

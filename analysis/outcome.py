@@ -1,5 +1,6 @@
 """One number for each run, with how much each cluster of items moves it."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -60,10 +61,7 @@ class Outcome:
 
     @property
     def is_lower_better(self) -> bool:
-        return any(
-            word in self.metric.lower()
-            for word in ("loss", "ppl", "perplexity", "error", "bits_per")
-        )
+        return bool(re.search("loss|ppl|perplexity|error|nll|bpb|bits_per", self.metric.lower()))
 
     @property
     def title(self) -> str:

@@ -2,7 +2,7 @@
 
 import base64
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 import pandas as pd
@@ -16,57 +16,53 @@ _MOST_ROWS_ON_PAGE = 300
 _MARK = 'content="longablate"'
 
 
-class Table(NamedTuple):
-    title: str
-    caption: str
-    rows: pd.DataFrame
+_TABLES = {
+    "cells": (
+        "Cell means",
+        "With the same metric at other stages and lengths. A star marks a length beyond training.",
+    ),
+    "effects": (
+        "Effects",
+        "A two-way estimate is a difference of differences. Seed and item errors add in squares "
+        "to the standard error. p_adjusted is Holm's, over this table.",
+    ),
+    "conditional": (
+        "Conditional effects",
+        "The effect of a factor at each level of another. Additive is the mean to expect if the "
+        "two did not interact.",
+    ),
+    "seeds_needed": (
+        "Seeds needed",
+        "For 80% power on an effect of this size, after correction. Blank where item noise alone "
+        "is too large.",
+    ),
+    "signals": ("Cheap signals", "A straight line from each signal to the outcome."),
+    "ranking": ("Early extension", "Agreement of each extension point's order with the latest's."),
+    "pareto": ("Quality against cache", "Cache of one sequence, in bytes."),
+    "effects_by_length": ("Effects by length", "Adjusted over this whole table."),
+    "effects_by_category": ("Effects by category", "Adjusted over this whole table."),
+    "effects_by_task": ("Effects by task", "Adjusted over this whole table."),
+}
 
 
-def report_tables(analysis: Analysis, effect_size: float | None = None) -> dict[str, Table]:
-    size = "its estimated size" if effect_size is None else f"size {effect_size:g}"
+def report_tables(analysis: Analysis, effect_size: float | None = None) -> dict[str, pd.DataFrame]:
+    results = analysis.results
     tables = {
-        "cells": Table(
-            "Cell means",
-            "With the same metric at other stages and lengths. A star marks a length beyond "
-            "training.",
-            analysis.overview,
-        ),
-        "effects": Table(
-            "Effects",
-            "A two-way estimate is a difference of differences. Seed and item errors add in "
-            "squares to the standard error. p_adjusted is Holm's, over this table.",
-            analysis.effects,
-        ),
-        "conditional": Table(
-            "Conditional effects",
-            "The effect of a factor at each level of another. Additive is the mean to expect if "
-            "the two did not interact.",
-            analysis.conditional,
-        ),
-        "seeds_needed": Table(
-            "Seeds needed",
-            f"For 80% power on an effect of {size}, after correction. Blank where item noise "
-            "alone is too large.",
-            analysis.seeds_needed(effect_size),
-        ),
-        "signals": Table(
-            "Cheap signals", "A straight line from each signal to the outcome.", analysis.signals
-        ),
-        "ranking": Table(
-            "Early extension",
-            "Agreement of each extension point's order with the latest's.",
-            analysis.ranking,
-        ),
-        "pareto": Table(
-            "Quality against cache", "Cache of one sequence, in bytes.", analysis.pareto
-        ),
+        "cells": analysis.overview,
+        "effects": analysis.effects,
+        "conditional": analysis.conditional,
+        "seeds_needed": analysis.seeds_needed(effect_size),
+        "signals": analysis.signals,
+        "ranking": analysis.ranking,
+        "pareto": analysis.pareto,
     }
     for part in ("length", "category", "task"):
         if len(rows := analysis.effects_by(part)) and rows[part].nunique() > 1:
-            tables[f"effects_by_{part}"] = Table(
-                f"Effects by {part}", "Adjusted over this whole table.", rows
-            )
-    return {name: table for name, table in tables.items() if len(table.rows)}
+            tables[f"effects_by_{part}"] = rows
+    if len(results.probes):
+        runs = results.design.assign(seed=results.runs["seed"])
+        tables["probes"] = runs.join(results.probes.set_index("run"), how="inner")
+    return {name: table for name, table in tables.items() if len(table)}
 
 
 def write_report(analysis: Analysis, folder: Path, effect_size: float | None = None) -> Path:
@@ -77,23 +73,20 @@ def write_report(analysis: Analysis, folder: Path, effect_size: float | None = N
     files = {"results.csv": to_csv(results.long_form()), "effects.csv": to_csv(analysis.effects)}
     shown: list[dict[str, Any]] = []
     for name, table in tables.items():
-        text = analysis.as_text(table.rows)
-        files |= {
-            f"tables/{name}.csv": to_csv(table.rows),
-            f"tables/{name}.md": to_markdown(text),
-            f"tables/{name}.tex": to_latex(text),
-        }
-        shown.append(
-            table._asdict()
-            | {
-                "name": name,
-                "text": text.head(_MOST_ROWS_ON_PAGE),
-                "numeric": numeric_columns(text),
-            }
-        )
-    if len(results.probes):
-        runs = results.design.assign(seed=results.runs["seed"])
-        files["tables/probes.csv"] = to_csv(runs.join(results.probes.set_index("run"), how="inner"))
+        files[f"tables/{name}.csv"] = to_csv(table)
+        if name != "probes":  # A row for each head is data, and no table to read.
+            text, (title, caption) = analysis.as_text(table), _TABLES[name]
+            files |= {f"tables/{name}.md": to_markdown(text), f"tables/{name}.tex": to_latex(text)}
+            shown.append(
+                {
+                    "name": name,
+                    "title": title,
+                    "caption": caption,
+                    "rows": table,
+                    "text": text.head(_MOST_ROWS_ON_PAGE),
+                    "numeric": numeric_columns(text),
+                }
+            )
     _clear(folder)
     for name, content in files.items():
         (folder / name).write_text(content, encoding="utf-8")
@@ -127,24 +120,12 @@ def _clear(folder: Path) -> None:
     for part in ("tables", "figures"):
         (folder / part).mkdir(parents=True, exist_ok=True)
     (folder / "report.html").write_text(f"<meta {_MARK}>This report was interrupted.")
-    for name in (
-        *FIGURES,
-        "conditional",
-        "seeds_needed",
-        "ranking",
-        "effects",
-        "effects_by_length",
-        "effects_by_category",
-        "effects_by_task",
-    ):
-        for old in (
-            "tables/{}.csv",
-            "tables/{}.md",
-            "tables/{}.tex",
-            "figures/{}.png",
-            "figures/{}.pdf",
-        ):
-            (folder / old.format(name)).unlink(missing_ok=True)
+    for name in (*_TABLES, "probes"):
+        for suffix in ("csv", "md", "tex"):
+            (folder / "tables" / f"{name}.{suffix}").unlink(missing_ok=True)
+    for name in FIGURES:
+        for suffix in ("png", "pdf"):
+            (folder / "figures" / f"{name}.{suffix}").unlink(missing_ok=True)
 
 
 def _save_figures(analysis: Analysis, folder: Path) -> list[dict[str, Any]]:

@@ -15,7 +15,18 @@ SCORE_COLUMNS = [
     "weights", "eval", "beyond_training", "kv_cache_bytes", "items", "truncated", "lost_answers",
     "unusable",
 ]  # fmt: skip
-RUN_COLUMNS = ["seed", "state", "reason", "last_stage", "origin", "parameters", "risky_features"]
+SHARING = {"origin": "pretraining_id", "weights": "weights_id", "eval": "eval_id"}
+"""What tells which runs share a stage, and its names in results.csv."""
+RUN_COLUMNS = [
+    "seed",
+    "state",
+    "reason",
+    "last_stage",
+    "origin",
+    "parameters",
+    "risky_features",
+    "pretrain_steps",
+]
 
 
 @dataclass(frozen=True)
@@ -79,7 +90,9 @@ class Results:
     def long_form(self) -> pd.DataFrame:
         """The table that results.csv holds."""
         runs = self.design.assign(seed=self.runs["seed"]).loc[self.scores["run"]]
-        return pd.concat([runs.reset_index(drop=True), self.scores[SCORE_COLUMNS[1:9]]], axis=1)
+        table = pd.concat([runs.reset_index(drop=True), self.scores[SCORE_COLUMNS[1:9]]], axis=1)
+        sharing = self.scores.assign(origin=self.runs["origin"].to_numpy()[self.scores["run"]])
+        return table.join(sharing[list(SHARING)].rename(columns=SHARING).dropna(axis=1))
 
 
 def as_factor(values: Sequence[Any], order: Sequence[Any] | None = None) -> pd.Categorical:

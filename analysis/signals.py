@@ -17,6 +17,10 @@ MIN_POINTS = 4
 def signal_points(outcome: Outcome) -> pd.DataFrame:
     """The outcome and each signal, for each cell. Seeds of a cell would predict each other."""
     results, scores = outcome.results, outcome.results.scores
+    stages = list(scores["stage"].unique())
+    scores = scores[
+        scores["stage"].isin(stages[: max(map(stages.index, outcome.rows["stage"])) + 1])
+    ]
     columns = {
         "outcome": outcome.values,
         "count of risky features": results.runs["risky_features"].astype(float),
@@ -78,10 +82,15 @@ def ranking(factorial: Factorial) -> pd.DataFrame:
         .pivot(index=others, columns=EXTENSION_POINT, values="mean")
         .dropna()
     )
-    if len(means) < 2:
+    points = results.design[EXTENSION_POINT]
+    steps = (
+        results.runs["pretrain_steps"]
+        .astype(float)
+        .fillna(pd.to_numeric(points.astype(str), errors="coerce"))
+    )
+    if len(means) < 2 or steps.isna().any():
         return pd.DataFrame()
-    # A point is a share of pretraining or a count of tokens, and 1 is its end.
-    means = means[sorted(means, key=lambda point: (float(point) == 1, float(point)))]
+    means = means[sorted(means, key=lambda point: steps[points == point].mean())]
     latest, best = means.iloc[:, -1], means.idxmin() if outcome.is_lower_better else means.idxmax()
     labels = means.index.to_frame()
     return pd.DataFrame(

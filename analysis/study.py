@@ -49,7 +49,9 @@ class Analysis:
 
     @property
     def seeds(self) -> int:
-        return self.results.runs["seed"].loc[self.outcome.values.index].nunique()
+        """In the fullest cell. Without a seed column there are none."""
+        seeds = self.results.runs["seed"].loc[self.outcome.values.index]
+        return int(seeds.groupby(self.factorial.cell_of_run).nunique().max())
 
     @cached_property
     def cells(self) -> pd.DataFrame:

@@ -26,7 +26,6 @@ from evals.runner import run_items
 from evals.task import Task
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
-_TASK = "synthetic_multikey"
 _DECODED_TOKENS = 50
 
 
@@ -50,7 +49,8 @@ def _smol_pair(options: Options, batch: int) -> Pair:
 def _items(
     tokenizer: Tokenizer, length: int, contexts: int, questions: int
 ) -> tuple[Task, list[tuple[Item, str]]]:
-    [task] = resolve_tasks([_TASK], {_TASK: {"new_tokens": 20}}, samples=6 * contexts)
+    name = "synthetic_json_kv" if questions > 1 else "synthetic_multikey"
+    [task] = resolve_tasks([name], {name: {"new_tokens": 20}}, samples=6 * contexts)
     by_context: dict[str, list[tuple[Item, str]]] = {}
     for item, text in build_items(Prompter(task, tokenizer, length), Path()):
         by_context.setdefault(item.cluster, []).append((item, text))

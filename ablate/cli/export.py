@@ -1,14 +1,16 @@
 """`ablate export`."""
 
-import os
 from argparse import Namespace
 from pathlib import Path
 
-from ablate.study.single import export, only_model, study_of
+from transformers.utils.logging import disable_progress_bar
+
+from ablate.study.export import export
+from ablate.study.single import only_model, study_of
 
 
 def execute(options: Namespace) -> int:
-    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    disable_progress_bar()
     given, folder = (
         only_model(study_of(options.model, options.words, "none")),
         Path(options.out).expanduser(),

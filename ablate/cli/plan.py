@@ -84,7 +84,7 @@ def _plan(study: Study, card: Card, mfu: float) -> dict[str, Any]:
 
 def _cell(run: Run) -> dict[str, Any]:
     last = run.evaluations[-1]
-    model, bits = last.parent.model, last.settings.cache_bits or 16
+    model, bits = last.parent.model, last.settings.cache_bits
     return {
         "factors": run.cell.factors,
         "seed": run.config.seed,

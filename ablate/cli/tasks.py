@@ -5,10 +5,10 @@ from argparse import Namespace
 from pathlib import Path
 
 from ablate.errors import require
-from ablate.files import atomically
+from ablate.files import atomically, require_new
 from ablate.study.checks import require_data
 from ablate.study.prepare import load_tokenizer
-from ablate.study.single import only_model, require_new, study_of
+from ablate.study.single import only_model, study_of
 from evals.harness.tasks import GROUP, write_tasks
 from evals.prompts import Prompter
 

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -48,16 +49,20 @@ class Composer:
             for override in overrides:
                 self._take(override)
         self.sweep = Sweep.parse(self._sweep)
+        written = study.sweep.get("factors", {})
+        self.written = Sweep.parse(
+            {"factors": {k: v for k, v in written.items() if k in self.sweep.factors}}
+        )
+        """The file's own levels, before the command line chose among them."""
         if not self._is_toy():  # Its fp32 on the CPU must not reach a real study unasked.
             self._groups.setdefault("recipe", "none")
 
     def _is_toy(self) -> bool:
-        keys = [*dict(flattened(self._study.settings)), *self.sweep.factors, *self._overrides]
-        is_outside = any(
-            key.lstrip("+").startswith(("start.model", "tokenizer.name")) for key in keys
-        )
-        presets = (self._groups.get("model", "tiny"), self._groups.get("tokenizer", "toy"))
-        return presets == ("tiny", "toy") and not is_outside
+        levels = [cell.settings for cells in self.sweep.factors.values() for cell in cells]
+        given = [self._groups, dict(flattened(self._study.settings)), *self.sweep.listed, *levels]
+        choices = [f"{key}={value}" for part in given for key, value in part.items()]
+        real = r"\+*(start\.model=|tokenizer(\.name)?=(?!toy$)|model=(?!tiny$))"
+        return not any(re.match(real, choice) for choice in (*choices, *self._overrides))
 
     def _new_hydra(self) -> Hydra:
         store = ConfigStore.instance()

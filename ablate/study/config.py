@@ -16,6 +16,7 @@ from ablate.spelling import (
     Lengths,
     Share,
     Spelled,
+    parse_choice,
     parse_count,
     parse_list,
     parse_share,
@@ -37,7 +38,7 @@ def _parse_point(value: Any) -> int | float:
 
 
 def _parse_bits(value: Any) -> Any:
-    return int(value) if str(value) in ("4", "8") else None if str(value) == "16" else value
+    return {"4": 4, "8": 8, "16": 16, "none": 16}.get(parse_choice(value), value)
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ class Eval:
     """Also run the tasks on the stages before the last."""
     validation_tokens: Count = 1_000_000
     chat: bool = False
-    cache_bits: Annotated[Literal[4, 8] | None, Spelled(_parse_bits), OPTIONAL] = None
+    cache_bits: Annotated[Literal[4, 8, 16], Spelled(_parse_bits)] = 16
     judge: JudgeConfig | None = None
     nli: Annotated[str | None, OPTIONAL] = None
     key_tokens: KeyTokenRule = field(default_factory=KeyTokenRule)

@@ -44,7 +44,7 @@ def run_study(study: Study, detach: bool = False) -> dict[str, Status]:
     else:
         while driver.launch_what_is_ready() | driver.wait():
             pass
-        sync_stale(mirror_of(study, run) for run in study.runs)
+        sync_stale(mirror_of(study, run) for run in (*study.runs, *study.earlier_runs))
     return driver.statuses()
 
 

@@ -17,13 +17,13 @@ def stored_engine(
     model: ModelConfig,
     precision: str,
     runtime: Runtime,
-    cache_bits: int | None = None,
+    cache_bits: int = 16,
 ) -> Engine:
     device = resolve_device(runtime.device)
     dtype = compute_dtype(precision, device)
     read = stored_weights(folder, model)
     decoder = build_model(model, lambda *which: read(*which).to(device, dtype))
-    return Engine(decoder, device, dtype, runtime.kernel, cache_bits)
+    return Engine(decoder, device, dtype, runtime.kernel, cache_bits if cache_bits < 16 else None)
 
 
 def outside_engine(

@@ -18,8 +18,9 @@ from ablate.model.devices import device_name, resolve_device
 from ablate.spelling import format_length
 from ablate.study.engines import outside_engine, stored_engine
 from ablate.study.inputs import ItemSet
+from ablate.study.keys import key_of
 from ablate.study.outputs import Outputs
-from ablate.study.root import PROGRESS
+from ablate.study.root import PROGRESS, RESULT
 from ablate.study.scoresheet import ScoreSheet
 from ablate.study.stages import Evaluation, Given, Validation
 from ablate.study.workplace import Workplace
@@ -71,7 +72,9 @@ class _Evaluator:
     def _outputs(self, length: int | None) -> Outputs:
         subject = self._stage.subject(length)
         if subject not in self._stored:
-            folder = self._place.root.path / "outputs" / subject
+            # Weights that were pruned and trained again on a GPU are not quite the same.
+            digest = self._place.root.read(self._stage.parent.id, RESULT).get("weights")
+            folder = self._place.root.path / "outputs" / key_of(subject, digest)
             self._stored[subject] = Outputs(folder, self._place.world)
         return self._stored[subject]
 

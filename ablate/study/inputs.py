@@ -149,7 +149,9 @@ class Inputs:
             [length, is_chat, rule and self._rule_fingerprint(rule)],
         ]
         key = key_of(questions, vocabulary.key)
-        protocol = key_of(questions, task.metrics, self.graders(settings).identity(task))[:8]
+        # A loss for each token depends on what a token is.
+        unit = vocabulary.key if task.kind == "perplexity" and not rule else None
+        protocol = key_of(questions, task.metrics, self.graders(settings).identity(task), unit)[:8]
         return ItemSet(task, length, is_chat, vocabulary, data, rule, key, protocol)
 
     def _rule_fingerprint(self, rule: KeyTokenRule) -> KeyTokenRule:

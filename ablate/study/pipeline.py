@@ -51,7 +51,7 @@ class Pipeline:
     def _given(self) -> Given:
         config, outside = self.config, self.inputs.outside(self.config.start)
         needs_decoder = config.extend.enabled or config.uptrain.kv_heads
-        needs_decoder = needs_decoder or config.eval.cache_bits or config.eval.probes
+        needs_decoder = needs_decoder or config.eval.cache_bits < 16 or config.eval.probes
         require(
             outside.architecture or not needs_decoder,
             f"{config.start.model} can only be scored as it is, since {outside.why_not_ours}; "
@@ -158,9 +158,7 @@ class Pipeline:
         extend, parent = self.config.extend, start
         lengths = (*extend.via, extend.length)
         require(
-            isinstance(start, Given)
-            or self.config.start.model
-            or lengths[0] >= (start.trained_length or 0),
+            self.config.start.model or lengths[0] >= (start.trained_length or 0),
             f"the extension length ({lengths[0]}) is below pretrain.length; raise it",
         )
         shared: dict[str, Any] = {

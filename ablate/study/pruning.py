@@ -2,23 +2,23 @@
 
 from pathlib import Path
 
-from ablate.errors import require
+from ablate.files import read_record
 from ablate.model.folders import WEIGHTS_FILE
-from ablate.study.root import BUSY, CHECKPOINTS, MODEL, RESULT, SETTLED, RunRoot
+from ablate.study.root import BUSY, CHECKPOINTS, MODEL, RESULT, SETTLED, STUDY, RunRoot
 
 
 def prunable(root: RunRoot, with_weights: bool) -> list[Path]:
-    """Only of the current study's stages, so that another study in this root loses nothing."""
+    """Of the current study's stages. What any launch's live jobs need stays."""
     parents = {key: stage["parent"] for key, stage in root.study()["stages"].items()}
+    own = list(parents)
+    for path in root.launches.glob(f"*/{STUDY}"):
+        parents |= {key: stage["parent"] for key, stage in read_record(path)["stages"].items()}
     statuses = root.statuses(parents)
-    require(
-        not with_weights or not any(status.state in BUSY for status in statuses.values()),
-        "jobs are queued or running; prune weights when they have ended",
-    )
-    unfinished = [key for key, status in statuses.items() if status.state not in SETTLED]
+    unfinished = [key for key in own if statuses[key].state not in SETTLED]
+    unfinished += [key for key, status in statuses.items() if status.state in BUSY]
     trajectories = {key.rpartition("-")[0] for key in unfinished}
     needed = {parents[key] for key in unfinished}
-    finished = [key for key in parents if (root.stage(key) / RESULT).exists()]
+    finished = [key for key in own if (root.stage(key) / RESULT).exists()]
     paths = [
         root.stage(key) / CHECKPOINTS
         for key in finished

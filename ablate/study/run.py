@@ -58,6 +58,7 @@ def run_record(run: Run) -> dict[str, Any]:
         "parameters": run.parameters,
         "features": features,
         "pretrain_length": first.trained_length,
+        "pretrain_steps": first.stop_step if isinstance(first, Training) else None,
         "origin": first.trajectory if isinstance(first, Training) else first.key,
         "stages": [
             {"name": each.parent.name, "weights": each.parent.id, "eval": each.id}

@@ -47,7 +47,7 @@ class ScoreSheet:
         headline: Sequence[str] = (),
         counts: dict[str, int] | None = None,
     ) -> None:
-        weights, bits = self._stage.parent, self._stage.settings.cache_bits or 16
+        weights, bits = self._stage.parent, self._stage.settings.cache_bits
         shared = {"task": task, "category": category, "length": length, "protocol": protocol}
         shared["beyond_training"] = bool(
             weights.trained_length and (length or 0) > weights.trained_length

@@ -1,6 +1,9 @@
 """Which jobs Slurm still holds. It asks squeue, since many clusters have no sacct."""
 
+import logging
 import subprocess
+
+log = logging.getLogger(__name__)
 
 
 def queued_jobs(user: str) -> set[str] | None:
@@ -14,5 +17,6 @@ def queued_jobs(user: str) -> set[str] | None:
         )
     except FileNotFoundError:  # A copy of the root, far from the cluster.
         return set()
-    except subprocess.SubprocessError:
+    except subprocess.SubprocessError as error:
+        log.warning("squeue failed (%s), so submitted jobs are taken to be queued", error)
         return None

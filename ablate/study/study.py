@@ -14,6 +14,7 @@ from ablate.model.matching import match_parameters
 from ablate.study.composer import FROM_START, Composer, resolved
 from ablate.study.config import Config, Start
 from ablate.study.inputs import Inputs
+from ablate.study.keys import key_of
 from ablate.study.parsing import (
     Values,
     changed_model,
@@ -27,7 +28,7 @@ from ablate.study.root import RunRoot
 from ablate.study.run import Run, run_record, stage_record
 from ablate.study.stages import Stage, Training, Weights
 from ablate.study.studyfile import StudyFile
-from ablate.study.sweep import Cell, is_group_choice
+from ablate.study.sweep import STUDY_WIDE, Cell, is_group_choice
 from evals import TaskError
 
 # What can change without new weights.
@@ -55,17 +56,37 @@ class Study:
         return {key: stage_record(stage)["parent"] for key, stage in self.stages.items()}
 
     @cached_property
-    def positions(self) -> dict[str, int]:
-        return {run.label: position for position, run in enumerate(self.runs)}
+    def levels(self) -> dict[str, list[Any]]:
+        """The first is the reference. Rerunning part of a study must not change it."""
+        before = self.root.study()["levels"] if self.root.has_study() else {}
+        levels = {}
+        for name in self.runs[0].cell.factors:
+            used = dict.fromkeys(run.cell.factors[name] for run in (*self.runs, *self.earlier_runs))
+            orders = [self.composer.sweep.levels(name), self.composer.written.levels(name)]
+            orders.append([*(before.get(name, []) if self.earlier_runs else []), *used])
+            order = next(order for order in orders if used.keys() <= set(order))
+            levels[name] = [level for level in dict.fromkeys(order) if level in used]
+        return levels
+
+    @cached_property
+    def version(self) -> str:
+        """Runs of one name are comparable only if they share this."""
+        values = {
+            key: value for key, value in self.composer.values().items() if key not in STUDY_WIDE
+        }
+        named = [
+            c
+            for cells in self.composer.written.factors.values()
+            for c in cells
+            if c.factors.keys() != c.settings.keys()
+        ]
+        return key_of(values, named, list(self.levels))
 
     def record(self) -> dict[str, Any]:
         runs = [*self.runs, *self.earlier_runs]
-        if self.earlier_runs:  # Rerunning part of a study must not change its reference levels.
-            places = {run["label"]: place for place, run in enumerate(self.root.study()["runs"])}
-            runs.sort(key=lambda run: places.get(run.label, len(places)))
         return {
             "name": self.name,
-            "factors": list(self.runs[0].cell.factors),
+            "levels": self.levels,
             "runs": [run_record(run) for run in runs],
             "stages": {stage.id: stage_record(stage) for run in runs for stage in run.stages},
         }
@@ -94,9 +115,18 @@ def load_study(
         for cell in composer.sweep.cells(defaults)
     ]
     drafts = [builder.draft(cell, seed) for cell, seed in asked]
-    lengths = _trained_lengths([chain for *_, chain in drafts])
-    runs = [builder.finished(draft, lengths) for draft in drafts]
-    earlier = list(_earlier_runs(root, runs, builder, lengths))
+    # What the earlier runs lack must not stop the ones asked for.
+    lenient = replace(
+        builder, inputs=replace(builder.inputs, missing={}, missing_assets={}, download=False)
+    )
+    earlier_drafts = list(_earlier_drafts(root, asked, lenient))
+    lengths = _trained_lengths([chain for *_, chain in (*drafts, *earlier_drafts)])
+    runs, earlier = [builder.finished(draft, lengths) for draft in drafts], []
+    for draft in earlier_drafts:
+        with suppress(UsageError):
+            run = lenient.finished(draft, lengths)
+            if any(root.has_begun(stage.id) for stage in run.stages[-2:]):
+                earlier.append(run)
     return Study(name, root, composer, builder.inputs, runs, earlier)
 
 
@@ -106,24 +136,24 @@ def _trained_lengths(chains: list[list[Weights]]) -> tuple[int, ...]:
     return tuple(sorted(trained)) or (min(given, _LONGEST_DEFAULT_LENGTH),)
 
 
-def _earlier_runs(
-    root: RunRoot, runs: list[Run], builder: "_RunBuilder", lengths: tuple[int, ...]
-) -> Iterator[Run]:
-    """An earlier cell stays in the tables only if today's settings give it the same stages."""
-    asked = {run.label for run in runs}
+def _earlier_drafts(
+    root: RunRoot, asked: list[tuple[Cell, int]], builder: "_RunBuilder"
+) -> Iterator["_Draft"]:
+    """An earlier cell stays in the tables only if today's settings give it the same weights."""
+    known, composer = {(cell.label, seed) for cell, seed in asked}, builder.composer
     for record in root.study()["runs"] if root.has_study() else ():
-        cell = Cell(record["factors"], record["settings"])
-        is_comparable = list(cell.factors) == list(runs[0].cell.factors)
-        if not is_comparable or record["label"] in asked or builder.composer.sweep.excludes(cell):
+        if list(record["factors"]) != list(asked[0][0].factors):
             continue
         with suppress(UsageError):
-            inputs = replace(builder.inputs, missing={}, missing_assets={}, download=False)
-            other = replace(builder, inputs=inputs)
-            run = other.finished(other.draft(cell, record["seed"]), lengths)
-            if root.has_begun(run.evaluations[-1].id) or root.has_begun(
-                run.evaluations[-1].parent.id
+            cell = composer.written.redefined(Cell(record["factors"], record["settings"]))
+            if (
+                cell
+                and (cell.label, record["seed"]) not in known
+                and not composer.sweep.excludes(cell)
             ):
-                yield run
+                draft = builder.draft(cell, record["seed"])
+                if draft[-1][-1].id == record["stages"][-1]["weights"]:
+                    yield draft
 
 
 _Draft = tuple[Cell, Config, int | None, list[Weights]]

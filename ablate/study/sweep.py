@@ -12,8 +12,22 @@ from ablate.study.parsing import Values, flattened, parse_setting
 
 MAX_RUNS = 10_000
 # Columns of results.csv, and settings that hold for a whole study.
-_RESERVED_NAMES = {"seed", "stage", "task", "length", "metric", "value", "category", "depth"}
-_STUDY_WIDE = ("name", "root", "data_root", "seed", "runtime", "wandb", "hydra")
+_RESERVED_NAMES = {
+    "seed",
+    "stage",
+    "task",
+    "length",
+    "metric",
+    "value",
+    "category",
+    "protocol",
+    "headline",
+    "depth",
+    "run",
+    "mean",
+    "runs",
+}
+STUDY_WIDE = ("name", "root", "data_root", "seed", "runtime", "wandb", "hydra")
 
 
 @dataclass(frozen=True)
@@ -80,6 +94,21 @@ class Sweep:
         require(kept, "sweep.exclude leaves no cell; remove a rule")
         return kept
 
+    def levels(self, name: str) -> list[Any]:
+        return [cell.factors[name] for cell in self.factors.get(name, [])]
+
+    def redefined(self, cell: Cell) -> Cell | None:
+        """A stored cell with its named levels as they are now written. None if one is gone."""
+        parts = []
+        for name, level in cell.factors.items():
+            if name in cell.settings:
+                parts.append(Cell({name: level}, {name: cell.settings[name]}))
+            elif level in self.levels(name):
+                parts.append(self.factors[name][self.levels(name).index(level)])
+            else:
+                return None
+        return _joined(parts)
+
     def excludes(self, cell: Cell) -> bool:
         return any(
             all(cell.factors[name] in levels for name, levels in rule.items())
@@ -141,7 +170,7 @@ def _named_level(name: str, label: str, settings: Any) -> Cell:
 
 
 def _level(key: str, value: Any) -> Cell:
-    require(key.split(".")[0] not in _STUDY_WIDE, f"{key} holds for a whole study; do not vary it")
+    require(key.split(".")[0] not in STUDY_WIDE, f"{key} holds for a whole study; do not vary it")
     if is_group_choice(key, value):
         return Cell({key: value}, {key: value})
     parsed = parse_setting(key, value)

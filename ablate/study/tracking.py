@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
@@ -34,8 +35,8 @@ class Mirror:
     settings: Wandb
     record: dict[str, Any]
     config: dict[str, Any]
-    position: int
-    """Its place in the study, which orders the levels in a report from wandb."""
+    design: dict[str, Any]
+    """The study's version and levels, which a report from wandb needs."""
 
     @property
     def id(self) -> str:
@@ -49,7 +50,13 @@ class Mirror:
         """Changes when there is something new to send, or a new place to send it."""
         stages = [stage[part] for stage in self.record["stages"] for part in ("weights", "eval")]
         done = [key for key in stages if (self.root.stage(key) / RESULT).exists()]
-        return key_of(done, _mode(self.settings.mode), self.settings.project, self.settings.entity)
+        return key_of(
+            done,
+            self.design["version"],
+            _mode(self.settings.mode),
+            self.settings.project,
+            self.settings.entity,
+        )
 
 
 def mirror_of(study: Study, run: Run) -> Mirror:
@@ -64,7 +71,7 @@ def mirror_of(study: Study, run: Run) -> Mirror:
         run.config.wandb,
         run_record(run),
         config,
-        study.positions[run.label],
+        {"version": study.version, "levels": study.levels},
     )
 
 
@@ -220,7 +227,7 @@ def _summary(mirror: Mirror) -> dict[str, Any]:
         for key, result in results.items()
     }
     summary["record"] = json.dumps(
-        {"format": 1, "position": mirror.position, "run": mirror.record, "results": kept}
+        {"format": 1, "time": time.time(), **mirror.design, "run": mirror.record, "results": kept}
     )
     return summary
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from torch import Tensor
 
 from ablate.data.mixture import Mixture
-from ablate.files import append_line, atomically, remove, write_record
+from ablate.files import append_line, atomically, file_digest, remove, write_record
 from ablate.model.config import ModelConfig
 from ablate.model.conversion import converted_weights
 from ablate.model.devices import compute_dtype, device_name, resolve_device
-from ablate.model.folders import LINEAGE_FILE
+from ablate.model.folders import LINEAGE_FILE, WEIGHTS_FILE
 from ablate.model.initialisation import build_model, initial_weights
 from ablate.model.weights import save_weights, stored_weights
 from ablate.study.lineage import lineage_record
@@ -50,18 +50,20 @@ def run_training(stage: Training, place: Workplace) -> None:
 
     label = f"{place.label}, {stage.name}"
     outcome = train(trainer, mixture, stage.stop_step, folder / CHECKPOINTS, record, label)
+    digest = None
     if outcome.divergence:
         log.warning("%s diverged at step %d: %s", label, outcome.steps, outcome.divergence)
     else:
         if stage.can_continue:
             save_checkpoint(trainer, folder / CHECKPOINTS)
         weights = trainer.weights()
-        world.on_first(lambda: _save_model(stage, stage.trained_model, weights, place))
+        digest = world.on_first(lambda: _save_model(stage, stage.trained_model, weights, place))
     if world.is_first:
         result = {
             "state": "diverged" if outcome.divergence else "done",
             "reason": outcome.divergence,
             **{key: value for key, value in asdict(outcome).items() if key != "divergence"},
+            "weights": digest,
             "kernel": trainer.kernel.name,
             "device": device_name(trainer.device),
             "dtype": str(trainer.dtype).removeprefix("torch."),
@@ -110,14 +112,14 @@ def run_conversion(stage: Conversion, place: Workplace) -> None:
     old = stored_weights(place.model_folder(stage.parent), before)
     fresh = initial_weights(stage.draw.stream, stage.draw.std)
     model = build_model(after, converted_weights(old, before, after, stage.method, fresh))
-    _save_model(stage, after.effective(), model.state_dict(), place)
-    write_record(place.root.stage(stage.id) / RESULT, {"state": "done"})
+    digest = _save_model(stage, after.effective(), model.state_dict(), place)
+    write_record(place.root.stage(stage.id) / RESULT, {"state": "done", "weights": digest})
 
 
 def _save_model(
     stage: Weights, model: ModelConfig, weights: Mapping[str, Tensor], place: Workplace
-) -> None:
-    """The folder stands alone: weights, architecture, tokenizer, and where they came from."""
+) -> str:
+    """Weights, architecture, tokenizer and lineage, in one folder. Returns the weights' digest."""
     target = place.root.stage(stage.id) / MODEL
     remove(target)
     tokenizer = place.data.tokenizer_folder(stage.vocabulary)
@@ -126,3 +128,4 @@ def _save_model(
         save_weights(model, weights, scratch)
         add_bos = bool(place.data.tokenizer(stage.vocabulary).prefix)
         write_record(scratch / LINEAGE_FILE, lineage_record(stage, add_bos))
+    return file_digest(target / WEIGHTS_FILE)

@@ -19,10 +19,15 @@ def checked(record: Record, origin: object) -> Record:
     return record
 
 
-def from_records(name: str, runs: Sequence[Record], result_of: Callable[[str], Record]) -> Results:
+def from_records(
+    name: str, levels: Record, runs: Sequence[Record], result_of: Callable[[str], Record]
+) -> Results:
     """`result_of` gives a stage's result, or an empty record if it has none."""
     design = {
-        factor: as_factor([run["factors"][factor] for run in runs]) for factor in runs[0]["factors"]
+        factor: as_factor(
+            [run["factors"][factor] for run in runs], order
+        ).remove_unused_categories()
+        for factor, order in levels.items()
     }
     longest = max(run["pretrain_length"] or 0 for run in runs)
     scores, probes, rows = [], [], []
@@ -43,7 +48,15 @@ def from_records(name: str, runs: Sequence[Record], result_of: Callable[[str], R
         risky = sum(run["features"].values()) + is_short if run["features"] else None
         last = run["stages"][-1]["name"]
         rows.append(
-            (run["seed"], *_state(run, result_of), last, run["origin"], run["parameters"], risky)
+            (
+                run["seed"],
+                *_state(run, result_of),
+                last,
+                run["origin"],
+                run["parameters"],
+                risky,
+                run["pretrain_steps"],
+            )
         )
     table = pd.DataFrame(rows, columns=RUN_COLUMNS)
     return Results(

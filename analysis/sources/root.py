@@ -24,7 +24,10 @@ def read_root(root: Path) -> Results:
         raise AnalysisError(f"{root} is not a run root, as it has no study.json; try runs/NAME")
     stages = root / "stages"
     results = from_records(
-        study["name"], study["runs"], lambda key: read(stages / key / "result.json")
+        study["name"],
+        study["levels"],
+        study["runs"],
+        lambda key: read(stages / key / "result.json"),
     )
     return replace(
         results,

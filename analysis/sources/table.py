@@ -8,12 +8,21 @@ import pandas as pd
 
 from analysis.errors import AnalysisError, unknown
 from analysis.lengths import read_length, split_length
-from analysis.results import RUN_COLUMNS, Results, as_factor, score_table
+from analysis.results import RUN_COLUMNS, SHARING, Results, as_factor, score_table
 from analysis.sources.spreadsheet import as_numbers, as_scores, is_missing, is_numeric, read_sheet
 
 MAX_RUNS = 10_000
 _PLACE = ["stage", "task", "length", "metric"]
-_KNOWN = [*_PLACE, "seed", "value", "category", "protocol", "headline", "kv_cache_bytes"]
+_KNOWN = [
+    *_PLACE,
+    "seed",
+    "value",
+    "category",
+    "protocol",
+    "headline",
+    "kv_cache_bytes",
+    *SHARING.values(),
+]
 _BASELINES = (
     "0",
     "none",
@@ -62,17 +71,21 @@ def from_sheet(
         raise AnalysisError(
             f"{path} has no column that varies between runs; name some with --factors"
         )
+    known = known.rename(columns={theirs: ours for ours, theirs in SHARING.items()})
     run = _run_numbers(others[chosen], known, path)
     first = ~run.duplicated()
     scores = _scores(sheet, known.assign(run=run), measures, metric, path)
     runs = pd.DataFrame({"state": "done"}, range(first.sum())).reindex(columns=RUN_COLUMNS)
-    runs["seed"] = known["seed"][first].to_numpy() if "seed" in known else None
+    for name in ("seed", "origin"):
+        runs[name] = known[name][first].to_numpy() if name in known else None
     stages = list(scores["stage"].unique())
     runs["last_stage"] = "extend" if "extend" in stages else stages[-1]
     per_run = others[first].reset_index(drop=True)
     design = pd.DataFrame({name: _factor(per_run[name], "headline" in known) for name in chosen})
     unused = [name for name in others if name not in chosen and others[name].nunique() > 1]
     notes = [f"Columns not read as factors: {', '.join(unused)}."] if unused and not named else []
+    if len(measures) > 1 and not named:
+        notes.append(f"Columns read as scores: {', '.join(measures)}. --factors can say otherwise.")
     covariates = per_run.drop(columns=chosen).infer_objects()
     if first.all():
         covariates = covariates.assign(
@@ -94,13 +107,23 @@ def _measures(sheet: pd.DataFrame, named: list[str], metric: str | None) -> list
     if "value" in sheet:
         return ["value"]
     free = [name for name in sheet if name not in (*_KNOWN, *named)]
-    wanted = split_length(metric or "score")[0].casefold()
+    wanted = split_length(metric if metric and "metric" not in sheet else "score")[0].casefold()
     called = [name for name in free if split_length(name)[0].casefold() == wanted]
     numeric = [name for name in free if is_numeric(sheet[name])]
-    varied = [name for name in numeric if 2 * sheet[name].nunique() > max(len(sheet), 4)]
+    varied = [name for name in numeric if _seldom_repeats(sheet[name], len(sheet))]
     if called and not named and not set(free) - {*called, *varied}:
         varied = varied[1:]  # A single factor whose levels never repeat.
+    if "metric" in sheet and len({split_length(name)[0] for name in (*called, *varied)}) > 1:
+        if not called:
+            raise AnalysisError(
+                f"the scores could be in {' or '.join(varied)}; rename that column to value"
+            )
+        return called
     return [name for name in free if name in (*called, *varied)]
+
+
+def _seldom_repeats(column: pd.Series, rows: int) -> bool:
+    return bool(column.nunique() > max(0.7 * rows, 2))
 
 
 def _known_column(sheet: pd.DataFrame, name: str, path: Path) -> pd.Series:
@@ -153,7 +176,7 @@ def _factors(others: pd.DataFrame, known: pd.DataFrame, named: list[str]) -> lis
     runs = len(table) // _distinct(table, place)
     chosen, distinct = list(named), _distinct(table, keys)
     for name in sorted(others.drop(columns=named), key=lambda name: others[name].nunique()):
-        names_each_run = chosen and 2 * others[name].nunique() > max(runs, 4)
+        names_each_run = chosen and _seldom_repeats(others[name], runs)
         if not names_each_run and (finer := _distinct(table, [*keys, name])) > distinct:
             chosen, keys, distinct = [*chosen, name], [*keys, name], finer
     return [name for name in others if name in chosen]

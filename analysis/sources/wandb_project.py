@@ -22,10 +22,13 @@ def read_project(address: str) -> Results:
         found = f"the studies {', '.join(sorted(studies))}" if studies else "no run of ours"
         raise AnalysisError(f"wandb:{address} holds {found}; write wandb:ENTITY/PROJECT/STUDY")
     [(name, records)] = studies.items()
-    factors = records[-1]["run"]["factors"].keys()
-    comparable = [record for record in records if record["run"]["factors"].keys() == factors]
+    records.sort(key=lambda record: record["time"])
+    comparable = [record for record in records if record["version"] == records[-1]["version"]]
     newest = list({record["run"]["label"]: record for record in comparable}.values())
-    newest.sort(key=lambda record: record["position"])
+    levels = {
+        factor: [level for record in reversed(newest) for level in record["levels"][factor]]
+        for factor in records[-1]["levels"]
+    }
     results = {
         key: result for record in newest for key, result in record["results"].items() if result
     }
@@ -33,18 +36,13 @@ def read_project(address: str) -> Results:
         "wandb holds no item scores, so intervals cover seed noise only; the run root has both."
     ]
     if older := len(records) - len(newest):
-        notes.append(
-            f"{older} runs of an earlier version of this study are left out. For each cell and "
-            "seed the newest run counts, so check that all were rerun."
-        )
-    table = from_records(
-        name, [record["run"] for record in newest], lambda key: results.get(key, {})
-    )
+        notes.append(f"{older} runs with other settings than the last one sent are left out.")
+    runs = [record["run"] for record in newest]
+    table = from_records(name, levels, runs, lambda key: results.get(key, {}))
     return replace(table, notes=tuple(notes))
 
 
 def _studies(project: str, study: str | None) -> dict[str, list[Record]]:
-    """Each study's records, oldest first."""
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     import wandb
 

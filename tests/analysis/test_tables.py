@@ -135,3 +135,11 @@ def test_a_report_never_replaces_a_users_file(ablate):
 def test_analysis_imports_without_torch():
     code = "import sys, analysis.report; sys.exit(bool({'torch', 'ablate'} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_other_numeric_columns_are_neither_averaged_in_nor_taken_from_the_factors(effects_of):
+    rows = [f"{n % 2},{n // 2},accuracy,{50 + n % 2 * 3 + n // 2},{n**3}" for n in range(6)]
+    effects = effects_of("\n".join(["kv,seed,metric,score,seconds", *rows]))
+    assert list(effects["estimate"]) == [3]
+    rows = [f"{2 ** (n // 2)},{n % 2},{50 + n}" for n in range(9)]
+    assert "window" in list(effects_of("\n".join(["window,qk,score", *rows]))["term"])

@@ -174,3 +174,26 @@ def test_a_job_of_two_processes_gives_the_results_of_one(ablate, layout):
     assert len(list(ablate.folder.glob("runs/micro/launches/*/*/job.log"))) == 1
     assert json.loads((ablate.stage("extend") / "result.json").read_text())["processes"] == 2
     torch.testing.assert_close(outcomes("runs/micro"), outcomes("one"), atol=1e-4, rtol=1e-4)
+
+
+def test_a_redefined_level_does_not_pool_its_old_runs_with_the_new(ablate):
+    text = "sweep: {{factors: {{attention: {{mha: {{}}, latent: {{model.latent_rank: {}}}}}}}}}"
+    ablate("run", ablate.study("named", text.format(16)))
+    assert (
+        "2 cells and 3 runs" in ablate("run", ablate.study("named", text.format(8)), "seed=1").out
+    )
+
+
+def test_a_partial_rerun_keeps_the_other_cells_and_the_reference_levels(ablate):
+    study = ablate.study(
+        "lengths",
+        """
+eval: {lengths: []}
+sweep:
+  factors: {extend.length: [128, 64], model.kv_heads: [2, 1]}
+  exclude: [{extend.length: 128, model.kv_heads: 2}]
+""",
+    )
+    table = ablate("run", study).out
+    assert "1 vs 2" in table
+    assert ablate("run", study, "extend.length=64").out == table
