@@ -18,7 +18,7 @@ extend:
 eval:
   tasks: [synthetic_multikey]
   lengths: [32k, 64k]
-  samples: 6
+  samples: 2
   before_extension: false
   validation_tokens: 100k
 
