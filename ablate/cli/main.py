@@ -13,6 +13,8 @@ from ablate.errors import UsageError
 def main(arguments: Sequence[str] | None = None) -> None:
     options = parse(sys.argv[1:] if arguments is None else list(arguments))
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    # Huge pages spare torch most page faults on large CPU tensors.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     from ablate.study.logs import log_to_terminal
 
     log_to_terminal()

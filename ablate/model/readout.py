@@ -7,7 +7,7 @@ from torch import Tensor
 def rows_per_chunk(output_weight: Tensor) -> int:
     """A GPU wants large matrix products; a CPU wants the logits to stay in its cache."""
     logits = 1 << 28 if output_weight.is_cuda else 1 << 22
-    return max(256, logits // len(output_weight))
+    return max(128, logits // len(output_weight))
 
 
 def target_log_probs(

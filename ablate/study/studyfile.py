@@ -73,7 +73,7 @@ def _read_yaml(path: Path) -> Values:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
         place = f"{path}, line {mark.line + 1}" if mark else path
         raise UsageError(
-            f"{place} is not valid YAML ({problem}); indent with spaces, and start a title with #"
+            f"{place} is not valid YAML ({problem}); use plain spaces, and start a title with #"
         ) from None
     require(isinstance(body, dict), f"{path} holds no settings; see docs/studies.md")
     _check_size(body, path)

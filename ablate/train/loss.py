@@ -68,7 +68,10 @@ class _ChunkedLoss(torch.autograd.Function):
             chunk_sums, grad_logits = differentiate(hidden[rows] @ matrix.T, targets[rows], z_loss)
             sums += chunk_sums
             grad_hidden[rows] = grad_logits @ matrix
-            grad_weight += grad_logits.T @ hidden[rows]
+            if hidden.dtype == grad_weight.dtype:
+                grad_weight.addmm_(grad_logits.T, hidden[rows])
+            else:
+                grad_weight += grad_logits.T @ hidden[rows]
         ctx.save_for_backward(grad_hidden, grad_weight)
         return sums
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from pathlib import Path
 
@@ -24,7 +25,7 @@ def read_sheet(path: Path) -> pd.DataFrame:
             f"{path} is over {MAX_BYTES >> 20} MB; give one row a score, not an item"
         )
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = unicodedata.normalize("NFKC", path.read_text(encoding="utf-8-sig"))
         separator = max(_SEPARATORS, key=lambda each: _shape(_rows(text, each, _SAMPLED_ROWS)))
         rows = _rows(text, separator)
     except UnicodeDecodeError:

@@ -23,19 +23,7 @@ _KNOWN = [
     "kv_cache_bytes",
     *SHARING.values(),
 ]
-_BASELINES = (
-    "0",
-    "none",
-    "off",
-    "no",
-    "false",
-    "baseline",
-    "base",
-    "control",
-    "mha",
-    "full",
-    "pre",
-)
+_BASELINES = {"0", "none", "off", "no", "false", "baseline", "control", "mha", "full", "pre"}
 
 
 def read_table(path: Path, factors: Sequence[str] = (), metric: str | None = None) -> Results:
@@ -186,12 +174,26 @@ def _distinct(table: pd.DataFrame, columns: list[str]) -> int:
     return len(table[columns].drop_duplicates()) if columns else 1
 
 
+def _require_no_stray_level(levels: pd.DataFrame, known: pd.DataFrame, path: Path) -> None:
+    """One row of a level whose fellows all have several seeds is most often a typing error."""
+    if "seed" not in known or known["seed"].nunique() < 2:
+        return
+    for name, column in levels.items():
+        counts = column.value_counts()
+        if len(counts) > 2 and counts.iloc[-1] == 1 and counts.iloc[-2] > 2:
+            raise AnalysisError(
+                f"{path}, line {(column == counts.index[-1]).idxmax()}: no other row has {name}="
+                f"{counts.index[-1]!r}; correct it, or remove the row"
+            )
+
+
 def _run_numbers(levels: pd.DataFrame, known: pd.DataFrame, path: Path) -> pd.Series:
     for name in levels:
         for line in levels.index[levels[name] == ""][:1]:
             raise AnalysisError(
                 f"{path}, line {line}: {name} is empty; write its level, such as none"
             )
+    _require_no_stray_level(levels, known, path)
     keys = [levels[name] for name in levels] + [known[name] for name in known.filter(["seed"])]
     place = [known[name] for name in _PLACE if name in known]
     repeat = levels.groupby([*keys, *place], dropna=False, sort=False).cumcount()

@@ -71,7 +71,7 @@ def _as_text(answer: Any) -> Any:
     if isinstance(answer, list):
         converted = [_as_text(part) for part in answer]
         return converted if converted and None not in converted else None
-    return str(answer) if isinstance(answer, str | int | float) and str(answer).strip() else None
+    return (str(answer).strip() or None) if isinstance(answer, str | int | float) else None
 
 
 RECORDS = Stored(_records)

@@ -62,6 +62,7 @@ def test_a_table_as_people_save_it_gives_the_clean_result(effects_of, text):
     ("text", "cause"),
     [
         ("", "needs a header"),
+        (CLEAN.replace("headwise", "headwise.", 1), "line 3: no other row has norm='headwise.'"),
         (CLEAN + ROWS[0], "line 10 repeats"),
         (CLEAN + "0,none,2,32768,oom", "line 10: value is 'oom'"),
         (CLEAN + "0,none,2,32768,4,5", "line 10 has 6 fields"),
