@@ -60,7 +60,7 @@ def main() -> None:
             continue
         with redirect_stdout(sys.stderr):
             measured = measure(*inputs, options)
-        for row in measured if isinstance(measured, list) else [measured]:
+        for row in [measured] if isinstance(measured, dict) else measured:
             rows.append(
                 {"case": case, **row, "device": device_name(device), "dtype": str(options.dtype)}
             )

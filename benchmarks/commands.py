@@ -3,6 +3,7 @@
 import statistics
 import sysconfig
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -27,21 +28,22 @@ _SUITE = ("eval=recall", "eval.samples=100", "eval.lengths=[8k,32k,64k]", "exten
 _METRICS = ("substring_exact_match", "answer_log_likelihood", "f1")
 
 
-def commands(options: Options) -> list[Row]:
+def commands(options: Options) -> Iterator[Row]:
     def row(case: str, allowed: float, *arguments: object) -> Row:
         seconds = [command_seconds("ablate", *arguments) for _ in range(options.repeats)]
         return {"case": case} | ratio_row(statistics.median(seconds), allowed, "s")
 
-    rows = [row("help", 0.5, "--help")]
+    yield row("help", 0.5, "--help")
+    tokenizer = Tokenizer.load(MODEL)
+    yield _tokenising(tokenizer)
+    yield from _building(tokenizer)
     for runs, scale in ((200, 1), (2000, 10)):
         with tempfile.TemporaryDirectory() as root:
             overrides = [*_SUITE, f"seed=range({runs // 8})", f"root={root}"]
-            rows.append(row(f"plan_{runs}_runs", 3 * scale, "plan", "kv_window_qknorm", *overrides))
+            yield row(f"plan_{runs}_runs", 3 * scale, "plan", "kv_window_qknorm", *overrides)
             _invent_results(load_study(read_study("kv_window_qknorm"), overrides))
-            rows.append(row(f"status_{runs}_runs", 3 * scale, "status", root))
-            rows.append(row(f"report_{runs}_runs", 30 * scale, "report", root))
-    tokenizer = Tokenizer.load(MODEL)
-    return [*rows, _tokenising(tokenizer), *_building(tokenizer)]
+            yield row(f"status_{runs}_runs", 3 * scale, "status", root)
+            yield row(f"report_{runs}_runs", 30 * scale, "report", root)
 
 
 def _invent_results(study: Study) -> None:

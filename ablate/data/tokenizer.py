@@ -85,7 +85,14 @@ class Tokenizer:
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """No BOS or EOS is added, and text that spells a special token stays text."""
-        return self._call(texts, split_special_tokens=True)["input_ids"]
+        if not self.backend.is_fast:
+            return self._call(texts, split_special_tokens=True)["input_ids"]
+        # transformers would also work out each token's offsets. It sets these anew on each call.
+        core = self.backend.backend_tokenizer
+        core.encode_special_tokens = True
+        core.no_truncation()
+        core.no_padding()
+        return [each.ids for each in core.encode_batch_fast(list(texts), add_special_tokens=False)]
 
     def encode_chat(self, texts: Sequence[str]) -> list[list[int]]:
         require(self.backend.chat_template, "the tokenizer has no chat template; drop eval.chat")
