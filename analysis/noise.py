@@ -39,6 +39,10 @@ class Noise:
         nested = [runs["origin"], outcome.per_run["weights"], outcome.per_run["eval"]]
         # What never varies within a cell, such as a given checkpoint, is part of the cell.
         groupings = [each for each in nested if each.groupby(cell_of_run).nunique().max() > 1]
+        if self.is_paired:  # And a pretraining that all of a seed's cells share is the block.
+            groupings = [
+                each for each in groupings if each.groupby(runs["seed"]).nunique().max() > 1
+            ]
         self._strata(groupings or [runs.index])
 
     @cached_property
@@ -111,7 +115,7 @@ class Noise:
         if not (self.is_paired and self.is_known):
             return np.zeros(len(weights)), np.zeros(len(weights))
         seeds = len(self._block_weights)
-        noise = self._seed_variance(self._block_weights)[0].sum()
+        noise = np.nansum(self._seed_variance(self._block_weights)[0])
         spread = max(((self._block_weights @ self._values) ** 2).sum() - noise, 0) / (seeds - 1)
         variance = weights.sum(1) ** 2 * spread / seeds
         return variance, variance**2 / (seeds - 1)

@@ -99,6 +99,13 @@ def test_runs_that_share_a_pretraining_are_not_independent_evidence():
     assert effects.loc["b", "std_error"] < effects.loc["a", "std_error"]
 
 
+def test_one_pretraining_for_all_of_a_seeds_cells_is_that_seeds_block():
+    results = simulated(np.random.default_rng(0), seeds=3)
+    shared = Analysis(replace(results, runs=results.runs.assign(origin=results.runs["seed"])))
+    pd.testing.assert_frame_equal(shared.effects, Analysis(results).effects)
+    pd.testing.assert_frame_equal(shared.cells, Analysis(results).cells)
+
+
 def test_terms_that_an_empty_cell_hides_are_named(analyse):
     table = noisy({"a": "xy", "b": "uv"}, 2).query("not (a == 'y' and b == 'v')")
     for analysis in (analyse(table), analyse(table, formula="a * b")):
