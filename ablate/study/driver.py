@@ -68,10 +68,8 @@ class _Driver:
                 ready = launchable(study, statuses, self._given_up(statuses))
                 if not ready or ready == self._last_ready:
                     return False
-                launch, self._last_ready = (
-                    Launch(study, plan_jobs(study, ready, self.runtime)),
-                    ready,
-                )
+                launch = Launch(study, plan_jobs(study, ready, self.runtime))
+                self._last_ready = ready
                 self._launched += [[stage.id for stage in job.stages] for job in launch.jobs]
                 log.info(
                     "Launching %d of %d stages, in %d jobs",

@@ -109,11 +109,8 @@ def load_study(
     data_root = Path(places.data_root or root.path / "data").expanduser().absolute()
     builder = _RunBuilder(composer, Inputs(file.folder, data_root, download))
     defaults = dict(flattened(with_settings(asdict(Config()), base)))
-    asked = [
-        (cell, seed)
-        for seed in composer.sweep.seeds or [places.seed]
-        for cell in composer.sweep.cells(defaults)
-    ]
+    cells = composer.sweep.cells(defaults)
+    asked = [(cell, seed) for seed in composer.sweep.seeds or [places.seed] for cell in cells]
     drafts = [builder.draft(cell, seed) for cell, seed in asked]
     # What the earlier runs lack must not stop the ones asked for.
     lenient = replace(

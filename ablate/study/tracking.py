@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
-from ablate.files import read_lines, read_record, remove, write_record
+from ablate.files import FORMAT_VERSION, read_lines, read_record, remove, write_record
 from ablate.study.config import Wandb
 from ablate.study.keys import key_of
 from ablate.study.locks import locked
@@ -80,9 +80,9 @@ def _mode(setting: str) -> str:
     mode = setting if setting != "auto" else os.environ.get("WANDB_MODE", "").lower() or "auto"
     if mode in ("none", "disabled"):
         return "disabled"
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     if mode in ("offline", "dryrun"):
         return "offline"
-    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     os.environ.setdefault("WANDB_SILENT", "true")
     try:
         import wandb
@@ -111,10 +111,9 @@ def forgiving() -> Iterator[None]:
 
 
 def open_run(root: RunRoot, settings: Wandb, run_id: str, **options: Any) -> Any:
-    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    mode: Any = _mode(settings.mode)
     import wandb
 
-    mode: Any = _mode(settings.mode)
     # Offline runs cannot resume, so one whole run takes the place of any earlier part.
     for earlier in (root.path / "wandb").glob(f"offline-run-*-{run_id}"):
         remove(earlier)
@@ -227,16 +226,26 @@ def _summary(mirror: Mirror) -> dict[str, Any]:
         for key, result in results.items()
     }
     summary["record"] = json.dumps(
-        {"format": 1, "time": time.time(), **mirror.design, "run": mirror.record, "results": kept}
+        {
+            "format": FORMAT_VERSION,
+            "time": time.time(),
+            **mirror.design,
+            "run": mirror.record,
+            "results": kept,
+        }
     )
     return summary
+
+
+def _was_sent(marker: Path, state: str) -> bool:
+    return marker.exists() and read_record(marker)["state"] == state
 
 
 def sync_stale(mirrors: Iterable[Mirror]) -> None:
     for mirror in mirrors:
         if not is_enabled(mirror.settings):
             return
-        if not mirror.marker.exists() or read_record(mirror.marker)["state"] != mirror.state():
+        if not _was_sent(mirror.marker, mirror.state()):
             with LiveMirror(mirror):
                 pass
 
@@ -247,7 +256,7 @@ def send_tables(study: str, root: RunRoot, settings: Wandb, tables: dict[str, An
         return
     marker = root.path / "wandb" / "mirrored" / "tables.json"
     state = key_of([table.to_csv() for table in tables.values()], _mode(settings.mode), settings)
-    if marker.exists() and read_record(marker)["state"] == state:
+    if _was_sent(marker, state):
         return
     with forgiving():
         import wandb
