@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import textwrap
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,6 +58,12 @@ class Workspace:
     def study(self, name, text):
         (self.folder / f"{name}.yaml").write_text(f"defaults: [micro]\n{text}")
         return f"{name}.yaml"
+
+    def prelude(self, code):
+        """An environment in which every Python process runs `code` first."""
+        (self.folder / "prelude").mkdir()
+        (self.folder / "prelude" / "sitecustomize.py").write_text(textwrap.dedent(code))
+        return {"PYTHONPATH": str(self.folder / "prelude")}
 
     def keys(self, *arguments, kind=None):
         stages = self("plan", *arguments, "--json").json["stages"]

@@ -1,29 +1,22 @@
 """Mirror runs to wandb. The files are the record, so a failure here costs only the mirror."""
 
 import json
-import logging
-import os
+import math
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
-from ablate.files import FORMAT_VERSION, read_lines, read_record, remove, write_record
+from ablate.files import FORMAT_VERSION, read_lines, read_record, write_record
 from ablate.study.config import Wandb
 from ablate.study.keys import key_of
 from ablate.study.locks import locked
 from ablate.study.root import METRICS, RESULT, RunRoot
 from ablate.study.run import Run, run_record
 from ablate.study.study import Study
-
-log = logging.getLogger(__name__)
-
-_TIMEOUT_SECONDS = 60
-# After one failure a process stops trying, so that an outage costs one timeout, not one a run.
-_failures: list[Exception] = []
+from ablate.study.wandb_client import forgiving, is_enabled, mode_of, open_run
 
 
 @dataclass(frozen=True)
@@ -53,7 +46,7 @@ class Mirror:
         return key_of(
             done,
             self.design["version"],
-            _mode(self.settings.mode),
+            mode_of(self.settings.mode),
             self.settings.project,
             self.settings.entity,
         )
@@ -75,72 +68,8 @@ def mirror_of(study: Study, run: Run) -> Mirror:
     )
 
 
-@cache
-def _mode(setting: str) -> str:
-    mode = setting if setting != "auto" else os.environ.get("WANDB_MODE", "").lower() or "auto"
-    if mode in ("none", "disabled"):
-        return "disabled"
-    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-    if mode in ("offline", "dryrun"):
-        return "offline"
-    os.environ.setdefault("WANDB_SILENT", "true")
-    try:
-        import wandb
-
-        if wandb.login(prompt=False, verify=False):
-            return "online"
-    except Exception as error:  # A malformed key, among others.
-        log.warning("wandb stays offline: %s", error)
-    if mode != "auto":
-        log.warning("wandb stays offline, since you are not logged in; run `wandb login`")
-    return "offline"
-
-
-def is_enabled(settings: Wandb) -> bool:
-    return not _failures and _mode(settings.mode) != "disabled"
-
-
-@contextmanager
-def forgiving() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # Whatever it is, the study goes on.
-        if not _failures:
-            log.warning("wandb failed (%r); the next `ablate run` sends what is missing", error)
-        _failures.append(error)
-
-
-def open_run(root: RunRoot, settings: Wandb, run_id: str, **options: Any) -> Any:
-    mode: Any = _mode(settings.mode)
-    import wandb
-
-    # Offline runs cannot resume, so one whole run takes the place of any earlier part.
-    for earlier in (root.path / "wandb").glob(f"offline-run-*-{run_id}"):
-        remove(earlier)
-    return wandb.init(
-        project=settings.project,
-        entity=settings.entity,
-        tags=settings.tags or None,
-        id=run_id,
-        dir=root.path,
-        mode=mode,
-        resume="allow" if mode == "online" else None,
-        reinit="create_new",
-        settings=wandb.Settings(
-            silent=True,
-            console="off",
-            disable_git=True,
-            x_disable_meta=True,
-            x_save_requirements=False,
-            init_timeout=_TIMEOUT_SECONDS,
-            finish_timeout=_TIMEOUT_SECONDS,
-        ),
-        **options,
-    )
-
-
 class LiveMirror:
-    """Sends each step once: those on disk when it opens, then those that it is given."""
+    """Sends the steps that it is given, after those on disk that wandb lacks."""
 
     def __init__(self, mirror: Mirror) -> None:
         self._mirror, self._stack = mirror, ExitStack()
@@ -171,26 +100,26 @@ class LiveMirror:
         for key, name in self._names.items():
             self._run.define_metric(f"{name}/*", step_metric=f"{name}/step")
             self._sent[key] = self._run.summary.get(f"{name}/step", 0)
-            self._catch_up(key)
+            if mirror.root.read(key, RESULT):
+                self._catch_up(key)
 
     def log_step(self, stage_id: str, metrics: dict[str, Any]) -> None:
-        if stage_id in self._sent and not _failures:
+        """A step that is replayed after a kill is sent again, since on a GPU its values differ."""
+        if stage_id in self._sent and is_enabled(self._mirror.settings):
             with forgiving():
                 if metrics["step"] > self._sent[stage_id] + 1:
-                    self._catch_up(stage_id)
+                    self._catch_up(stage_id, before=metrics["step"])
                 self._send(stage_id, metrics)
 
-    def _catch_up(self, stage_id: str) -> None:
+    def _catch_up(self, stage_id: str, before: float = math.inf) -> None:
         rows = {row["step"]: row for row in read_lines(self._mirror.root.stage(stage_id) / METRICS)}
         for step in sorted(rows):
-            self._send(stage_id, rows[step])
+            if self._sent[stage_id] < step < before:
+                self._send(stage_id, rows[step])
 
     def _send(self, stage_id: str, metrics: dict[str, Any]) -> None:
-        if metrics["step"] > self._sent[stage_id]:
-            self._run.log(
-                {f"{self._names[stage_id]}/{key}": value for key, value in metrics.items()}
-            )
-            self._sent[stage_id] = metrics["step"]
+        self._run.log({f"{self._names[stage_id]}/{key}": value for key, value in metrics.items()})
+        self._sent[stage_id] = metrics["step"]
 
     def __exit__(self, kind: object, *_: object) -> None:
         with self._stack, forgiving():
@@ -255,7 +184,7 @@ def send_tables(study: str, root: RunRoot, settings: Wandb, tables: dict[str, An
     if not is_enabled(settings):
         return
     marker = root.path / "wandb" / "mirrored" / "tables.json"
-    state = key_of([table.to_csv() for table in tables.values()], _mode(settings.mode), settings)
+    state = key_of([table.to_csv() for table in tables.values()], mode_of(settings.mode), settings)
     if _was_sent(marker, state):
         return
     with forgiving():

@@ -84,6 +84,24 @@ def test_a_signal_saves_the_step_and_no_step_is_repeated(ablate, number, launche
         assert metrics.read_text().count('"step"') == 500
 
 
+SAVES_SLOWLY = """
+    import time
+    import torch.distributed.checkpoint as dcp
+
+    dcp.save = lambda *args, save=dcp.save, **options: time.sleep(40) or save(*args, **options)
+"""
+
+
+@pytest.mark.slow
+def test_a_save_of_forty_seconds_after_a_signal_completes_on_two_ranks(ablate):
+    options = ("micro", "pretrain.tokens=1M", "runtime.processes=2")
+    process = start("run", *options, env=os.environ | ablate.prelude(SAVES_SLOWLY))
+    wait_until(lambda: any(ablate.folder.glob("runs/micro/stages/*/metrics.jsonl")))
+    process.terminate()
+    assert "saved step" in process.communicate()[0]
+    assert any(ablate.stage("pretrain").glob("checkpoints/step-*/checksums.json"))
+
+
 def test_a_damaged_last_checkpoint_is_named_and_the_one_before_it_is_used(ablate, monkeypatch):
     ablate("run", *STUDY, "root=whole")
     with monkeypatch.context() as patch:

@@ -23,6 +23,8 @@ class WandbServer:
         run["history"] += map(json.loads, files.get("wandb-history.jsonl", {}).get("content", []))
         for line in files.get("wandb-summary.json", {}).get("content", []):
             run["summaryMetrics"] = line
+        if body.get("complete"):
+            run["exitcode"] = body["exitcode"]
         return {}
 
     def on_viewer(self, _):
