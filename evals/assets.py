@@ -1,5 +1,6 @@
 """Benchmark files: where they live under the data folder, and how to fetch them."""
 
+import csv
 import json
 import logging
 import tarfile
@@ -8,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.request import urlretrieve
 
 from evals.errors import TaskError
 
@@ -68,7 +70,28 @@ class HubSplit:
         dataset.to_parquet(target)
 
 
-Asset = HelmetFile | HubSplit
+@dataclass(frozen=True)
+class WebFile:
+    """A JSONL or CSV file that no hub data set serves. Its address names a fixed commit."""
+
+    name: str
+    url: str
+    delimiter: str | None = None
+
+    def path(self, data: Path) -> Path:
+        return data / "files" / self.name
+
+    def rows(self, data: Path) -> Iterator[Row]:
+        if not self.delimiter:
+            return (row for _, row in read_jsonl(self.path(data)))
+        with self.path(data).open(encoding="utf-8-sig", newline="") as lines:
+            return iter(list(csv.DictReader(lines, delimiter=self.delimiter)))
+
+    def download(self, target: Path) -> None:
+        urlretrieve(self.url, target)
+
+
+Asset = HelmetFile | HubSplit | WebFile
 
 
 def read_jsonl(path: Path) -> Iterator[tuple[int, Row]]:
@@ -101,8 +124,8 @@ def fetch(assets: Iterable[Asset], data: Path) -> None:
         for asset in sorted(missing, key=lambda asset: asset in archived):
             fetched = asset.path(scratch)
             try:
-                if isinstance(asset, HubSplit):
-                    log.info("Fetching %s (%s)", asset.name, asset.split)
+                if not isinstance(asset, HelmetFile):
+                    log.info("Fetching %s", asset.path(Path()))
                     fetched.parent.mkdir(parents=True, exist_ok=True)
                     asset.download(fetched)
                 elif asset == archived[0]:
@@ -112,7 +135,7 @@ def fetch(assets: Iterable[Asset], data: Path) -> None:
             except (OSError, ValueError, RuntimeError) as error:
                 raise TaskError(
                     f"cannot fetch {asset.name} ({str(error).splitlines()[0]}); run this where the "
-                    f"hub is reachable, or put the file at {asset.path(data)}"
+                    f"internet is reachable, or put the file at {asset.path(data)}"
                 ) from error
 
 

@@ -149,7 +149,7 @@ helmet_json_kv: {like: json_kv, source: helmet.json_kv, options: {units: [105, 2
 helmet_nq: {like: rag, source: helmet.rag, options: {dataset: nq, units: [50, 105, 220, 440, 1000]}}
 helmet_triviaqa: {like: helmet_nq, options: {dataset: triviaqa}}
 helmet_hotpotqa: {like: helmet_nq, options: {dataset: hotpotqa}}
-helmet_popqa: {like: helmet_nq, options: {dataset: popqa}}
+helmet_popqa: {like: helmet_nq, options: {dataset: popqa, popularity_below: 1000}}
 helmet_msmarco: {like: rerank, source: helmet.rerank, options: {units: [50, 130, 285, 600, 1000]}}
 helmet_trec_coarse: {like: icl, source: helmet.icl, options: {dataset: trec_coarse, units: [400, 800, 1600, 3300, 6600]}}
 helmet_trec_fine: {like: icl, source: helmet.icl, options: {dataset: trec_fine, units: [400, 800, 1600, 3200, 6400]}}

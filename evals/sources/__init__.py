@@ -1,13 +1,14 @@
 """Where records come from. To add a source, write its function and name it here."""
 
 from evals.errors import TaskError
-from evals.sources import helmet_files, helmet_hub, own_file, ruler, synthetic, toy
+from evals.sources import helmet_files, helmet_hub, helmet_icl, own_file, ruler, synthetic, toy
 from evals.sources.base import Generated, Stored
 from evals.task import Task
 
 SOURCES: dict[str, Generated | Stored] = {
     "file": own_file.RECORDS,
     "toy": toy.RECALL,
+    "helmet.icl": helmet_icl.RECORDS,
     **ruler.SOURCES,
     **synthetic.SOURCES,
     **helmet_files.SOURCES,

@@ -11,7 +11,6 @@ from evals.sources.synthetic import cited_list, cited_prose, demos_from
 from evals.task import Record
 
 LENGTHS = (8192, 16384, 32768, 65536, 131072)
-_POPULARITY_LIMIT = 1000
 
 
 def units(request: Request) -> int:
@@ -89,7 +88,7 @@ def _with_demos(
 ) -> Iterator[Record]:
     """Rows of one question get the same demos, which never include that question."""
     test_file, demo_file = files
-    pool = {key(row): row for row in demo_file.rows(request.data)}
+    pool = {key(row): row for row in demo_file.rows(request.data) if is_kept(row)}
     names = sorted(pool)
     for name, row in sampled(
         request, lambda: filter(is_kept, test_file.rows(request.data)), lambda _, row: key(row)
@@ -120,12 +119,13 @@ def _rag_record(row: Row, name: str) -> Record:
 
 
 def _rag(request: Request) -> Iterator[Record]:
+    limit = request.task.options.get("popularity_below")
     return _with_demos(
         request,
         _rag_files(request),
         key=lambda row: str(row.get("id", row["question"])),
         record_of=_rag_record,
-        is_kept=lambda row: row.get("s_pop", 0) < _POPULARITY_LIMIT,
+        is_kept=lambda row: not limit or row["s_pop"] < limit,
     )
 
 

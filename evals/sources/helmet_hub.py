@@ -1,16 +1,13 @@
-"""Records from the hub data sets that HELMET and LongPPL read."""
+"""The long documents that HELMET and LongPPL read: books, lawsuits and reports."""
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from random import Random
-from typing import NamedTuple
 
-from evals.assets import Asset, HelmetFile, HubSplit, Row
+from evals.assets import Asset, HelmetFile, HubSplit, Row, WebFile
 from evals.sources.base import Request, Stored, texts
-from evals.sources.helmet_files import by_position, sampled, units
+from evals.sources.helmet_files import by_position, sampled
 from evals.sources.synthetic import as_choice
 from evals.task import Record
 
@@ -19,67 +16,10 @@ from evals.task import Record
 _CHARACTERS_PER_TOKEN = 4
 
 
-class _Labelled(NamedTuple):
-    name: str
-    label: str
-    test_split: str | None = "test"
-    """None holds out a tenth of the training split."""
-    subset: str | None = None
-    is_scripted: bool = True
-
-
-_LABELLED = {
-    "trec_coarse": _Labelled("CogComp/trec", "coarse_label"),
-    "trec_fine": _Labelled("CogComp/trec", "fine_label"),
-    "banking77": _Labelled("PolyAI/banking77", "label"),
-    "clinc150": _Labelled("clinc/clinc_oos", "intent", "validation", "plus", is_scripted=False),
-    "nlu": _Labelled("xingkunliuxtracta/nlu_evaluation_data", "label", None),
-}
-
-
-def _icl_splits(request: Request) -> Sequence[HubSplit]:
-    units(request)
-    spec = _LABELLED[request["dataset"]]
-    splits = filter(None, ["train", spec.test_split])
-    return [HubSplit(spec.name, split, spec.subset, spec.is_scripted) for split in splits]
-
-
-def _balanced(rows: list[Row], field: str, random: Random) -> Iterator[Row]:
-    """Endless shuffled rounds that hold each label once; a rare label's rows come round again."""
-    by_label = defaultdict(list)
-    for row in rows:
-        by_label[row[field]].append(row)
-    queues: dict[int, list[Row]] = defaultdict(list)
-    while True:
-        for label in random.sample(sorted(by_label), len(by_label)):
-            queues[label] = queues[label] or random.sample(by_label[label], len(by_label[label]))
-            yield queues[label].pop()
-
-
-def _icl(request: Request) -> Iterator[Record]:
-    field = _LABELLED[request["dataset"]].label
-    train, *others = (list(split.rows(request.data)) for split in _icl_splits(request))
-    if others:
-        test = others[0]
-    else:
-        request.random("split").shuffle(train)
-        test, train = train[: len(train) // 10], train[len(train) // 10 :]
-    labels = sorted({row[field] for row in train + test})
-    if len(test) > request.task.samples:
-        test = list(islice(_balanced(test, field, request.random("test")), request.task.samples))
-    for row in test:
-        # Fresh demos and fresh label numbers for each question, as in HELMET.
-        random = request.random(row["text"])
-        numbers = dict(zip(labels, random.sample(range(len(labels)), len(labels)), strict=True))
-        shots = islice(_balanced(train, field, random), units(request))
-        parts = [{"text": shot["text"], "label": numbers[shot[field]]} for shot in shots]
-        yield Record(parts, {"question": row["text"]}, [str(numbers[row[field]])], row["text"])
-
-
 def _books(
     request: Request,
-    test: HubSplit,
-    demo_split: HubSplit,
+    test: Asset,
+    demo_split: Asset,
     record_of: Callable[[Row], Record | None],
     min_tokens: int,
 ) -> Iterator[Record]:
@@ -141,22 +81,24 @@ def _infinitebench(request: Request) -> Iterator[Record]:
     return _books(request, split, split, record_of, 65_536)
 
 
-_CASES = [HubSplit("allenai/multi_lexsum", s, "v20230518", True) for s in ("validation", "train")]
-_CASE_KEYPOINTS = HelmetFile("multi_lexsum/multi_lexsum_val.jsonl")
+_CASES = HelmetFile("multi_lexsum/multi_lexsum_val.jsonl")
+# The hub's copy needs a loading script, so this is the file that the script reads.
+_DEMO_CASES = WebFile(
+    "multi_lexsum_train.jsonl",
+    "https://huggingface.co/datasets/allenai/multi_lexsum/resolve/"
+    "055f5fa5300a5fdefb5b691c4d6c1e58f485b379/releases/v20230518/train.json",
+)
 
 
 def _multi_lexsum(request: Request) -> Iterator[Record]:
-    rows = _CASE_KEYPOINTS.rows(request.data)
-    keypoints = {row["id"]: row["summary/short_keypoints"] for row in rows}
-
     def record_of(row: Row) -> Record | None:
-        if not row["summary/short"]:
+        if not row.get("summary/short"):
             return None
-        record = _book_record("\n\n".join(row["sources"]), "", [row["summary/short"]])
-        grading = {"keypoints": keypoints.get(row["id"]), "reference": row["summary/long"]}
-        return replace(record, grading=grading)
+        record = _book_record("\n\n".join(row.get("sources", ())), "", [row["summary/short"]])
+        keypoints, reference = row.get("summary/short_keypoints"), row["summary/long"]
+        return replace(record, grading={"keypoints": keypoints, "reference": reference})
 
-    return _books(request, _CASES[0], _CASES[1], record_of, 65_536)
+    return _books(request, _CASES, _DEMO_CASES, record_of, 65_536)
 
 
 _REPORTS = HubSplit("emozilla/govreport-test-tokenized", "test")
@@ -168,9 +110,8 @@ def _govreport(request: Request) -> Iterator[Record]:
 
 
 SOURCES = {
-    "helmet.icl": Stored(_icl, _icl_splits),
     "helmet.narrativeqa": Stored(_narrativeqa, lambda _: _NARRATIVEQA),
     "helmet.infinitebench": Stored(_infinitebench, _infinitebench_assets),
-    "helmet.multi_lexsum": Stored(_multi_lexsum, lambda _: [*_CASES, _CASE_KEYPOINTS]),
+    "helmet.multi_lexsum": Stored(_multi_lexsum, lambda _: [_CASES, _DEMO_CASES]),
     "govreport": Stored(_govreport, lambda _: [_REPORTS]),
 }

@@ -63,13 +63,18 @@ def write_benchmark_files(data):
         "CogComp/trec/default": ("train", "test"),
         "PolyAI/banking77/default": ("train", "test"),
         "clinc/clinc_oos/plus": ("train", "validation"),
-        "xingkunliuxtracta/nlu_evaluation_data/default": ("train",),
     }.items():
         for split in splits:
             rows = [
                 {"text": f"{n % 4}{split[1]}{n}", **dict.fromkeys(labels, n % 4)} for n in range(80)
             ]
             parquet(f"{name}/{split}", rows)
+
+    (data / "files").mkdir()
+    columns = "userid;answerid;scenario;intent;status;answer_annotation;answer"
+    utterances = [*(f'"u{n} at [time : {n % 4}]"' for n in range(80)), *["null"] * 9]
+    lines = [f"1;{n};s{n % 2};i{n % 4 // 2};;{text};x" for n, text in enumerate(utterances)]
+    (data / "files/NLU-Data-Home-Domain-Annotated-All.csv").write_text("\n".join([columns, *lines]))
 
     books = ["short", "brief", *(f"Book {n}. " + "word " * 110_000 for n in range(3)), "tiny"]
     for split in ("test", "validation"):
@@ -92,21 +97,16 @@ def write_benchmark_files(data):
         "infbench/longbook_sum_eng_keypoints.jsonl",
         [{"id": n, "keypoints": ["y"]} for n in range(6)],
     )
-    for split in ("validation", "train"):
-        rows = [
-            {
-                "id": str(n),
-                "sources": [book, "more"],
-                "summary/short": f"{split} {n}",
-                "summary/long": "l",
-            }
+    cases = [{"summary/short": short, "summary/long": "l"} for short in (None, "one", "two", "3")]
+    (data / "files/multi_lexsum_train.jsonl").write_text("\n".join(map(json.dumps, cases)))
+    judged = {"summary/long": "l", "summary/short_keypoints": ["p"]}
+    jsonl(
+        "multi_lexsum/multi_lexsum_val.jsonl",
+        [
+            {"id": str(n), "sources": [book, "more"], "summary/short": f"case {n}", **judged}
             for n, book in enumerate(books)
-        ]
-        parquet(
-            f"allenai/multi_lexsum/v20230518/{split}", [*rows, {**rows[2], "summary/short": None}]
-        )
-    points = [{"id": str(n), "summary/short_keypoints": ["p"]} for n in range(6)]
-    jsonl("multi_lexsum/multi_lexsum_val.jsonl", points)
+        ],
+    )
 
     essays = [
         {"text": f"Essay {n} begins. It goes\non for a while. Then it ends."} for n in range(9)

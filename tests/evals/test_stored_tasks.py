@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from evals import TaskError
-from evals.assets import HelmetFile, HubSplit, fetch
+from evals.assets import HelmetFile, HubSplit, WebFile, fetch
 from evals.catalog import assets_of, bundled, resolve_tasks
 from evals.metrics import score_reply
 from evals.prompts import OMISSION
@@ -45,6 +45,7 @@ def test_rag_keeps_all_rows_of_a_question_with_the_same_demos(build):
     assert [item.depth for item in items[:6]] == [0, 0.2, 0.4, 0.6, 0.8, 1]
     [asked] = {tuple(re.findall("Question: (.*)", prompt)) for prompt in prompts[:6]}
     assert len(set(asked)) == 3
+    assert not any("asked 0?" in prompt for prompt in prompts)  # Too popular, also as a demo.
 
 
 def test_cut_passages_leave_the_labels_and_are_counted(build):
@@ -138,6 +139,21 @@ def test_fetch_keeps_only_the_wanted_files_of_the_archive(data, tmp_path, monkey
     assert [path for path in target.rglob("*") if path.is_file()] == [wanted.path(target)]
     with pytest.raises(TaskError, match="cannot fetch absent"):
         fetch([HelmetFile("absent.jsonl")], target)
+
+
+def test_nlu_utterances_lose_their_marks_and_are_labelled_by_scenario_and_intent(build):
+    _, _, [prompt, *_] = build("helmet_nlu", 8192)
+    shots = set(re.findall(r"u\d+ at (\d)\nlabel: (\d)", prompt))
+    assert len(shots) == len({label for _, label in shots}) == 4
+    assert "null" not in prompt
+
+
+def test_fetch_copies_a_web_file_or_says_where_to_put_it(tmp_path):
+    (tmp_path / "source").write_text('a;b\n1;"2;3"\n')
+    fetch([file := WebFile("x.csv", (tmp_path / "source").as_uri(), ";")], tmp_path)
+    assert list(file.rows(tmp_path)) == [{"a": "1", "b": "2;3"}]
+    with pytest.raises(TaskError, match=r"put the file at .*files/y"):
+        fetch([WebFile("y", (tmp_path / "absent").as_uri())], tmp_path)
 
 
 def test_fetch_saves_a_split_through_the_datasets_library(data, tmp_path, monkeypatch):
