@@ -1,4 +1,7 @@
-"""Turn the names in a config into a device and a dtype."""
+"""Turn the settings of a run into a device, a dtype and a mode of torch."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -23,3 +26,16 @@ def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
 
 def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
+
+
+@contextmanager
+def deterministic(is_wanted: bool) -> Iterator[None]:
+    """Inside, an operation repeats bit for bit or raises. The flash kernels follow this too."""
+    if not is_wanted or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)

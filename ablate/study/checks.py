@@ -1,6 +1,6 @@
 """What must hold before any compute, beyond each cell's own settings."""
 
-from ablate.errors import UsageError
+from ablate.errors import UsageError, require
 from ablate.spelling import format_count
 from ablate.study import slurm
 from ablate.study.prepare import DataRoot
@@ -35,10 +35,33 @@ def require_data(study: Study) -> None:
         raise UsageError("data is missing: " + "; ".join(missing))
 
 
-def require_kernels(study: Study, runtime: Runtime) -> None:
+def require_devices(study: Study, runtime: Runtime) -> None:
     """Only for jobs on this machine. Elsewhere each job checks before its first step."""
-    if runtime.kernel == "auto" and runtime.device != "cuda":
-        return
+    if runtime.device != "cpu":
+        _require_enough_gpus(study, runtime)
+    if runtime.kernel != "auto" or runtime.device == "cuda":
+        _require_kernels(study, runtime)
+
+
+def _require_enough_gpus(study: Study, runtime: Runtime) -> None:
+    """Counting them takes none of their memory, as trying a kernel would."""
+    import torch
+
+    if gpus := torch.cuda.device_count():
+        require(
+            runtime.processes <= gpus,
+            f"runtime.processes is {runtime.processes}, but this machine has {gpus} GPUs; lower "
+            "it, or add hydra/launcher=submitit_slurm",
+        )
+        require(
+            not any(
+                isinstance(s, Training) and s.precision == "fp32" for s in study.stages.values()
+            ),
+            "precision=fp32 has no GPU kernel; use precision=bf16 or runtime.device=cpu",
+        )
+
+
+def _require_kernels(study: Study, runtime: Runtime) -> None:
     from ablate.model.attention.select import select_kernel
     from ablate.model.devices import compute_dtype, resolve_device
 
@@ -51,6 +74,7 @@ def require_kernels(study: Study, runtime: Runtime) -> None:
                 device,
                 compute_dtype(stage.precision, device),
                 weights.model.key_dim,
+                runtime.deterministic,
             )
 
 

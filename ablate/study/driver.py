@@ -33,10 +33,10 @@ def prepare_data(study: Study) -> None:
 def run_study(study: Study, detach: bool = False) -> dict[str, Status]:
     driver = _Driver(study)
     require(driver.is_on_slurm or not detach, "--detach needs hydra/launcher=submitit_slurm")
-    if not driver.is_on_slurm:
-        checks.require_kernels(study, driver.runtime)
-    else:
+    if driver.is_on_slurm:
         require_shared_locks(study.root.path)
+    elif any(status.state not in SETTLED for status in driver.statuses().values()):
+        checks.require_devices(study, driver.runtime)
     prepare_data(study)
     write_record(study.root.path / STUDY, study.record())
     if detach:

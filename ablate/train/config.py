@@ -75,6 +75,8 @@ class Runtime:
     activation_checkpointing: Annotated[Literal["none", "selective", "full"], CHOICE] = "none"
     """`selective` recomputes everything but attention, which dominates at long lengths."""
     compile: bool = False
+    deterministic: bool = False
+    """Training on a GPU repeats bit for bit, more slowly. On a CPU it always does."""
     processes: int = 1
     """Processes of one job, each with a GPU if there are any."""
     shards: int | None = None

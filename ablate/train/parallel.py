@@ -21,6 +21,8 @@ def sharded_model(
     from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
     mesh = _mesh(device.type, layout.processes // layout.shards, layout.shards)
+    if layout.shards == layout.processes:  # Two dimensions would add an all-reduce of one rank.
+        mesh = mesh["inner"]
     # Casting the inputs would round RoPE's cosines and the residual stream.
     policy = MixedPrecisionPolicy(dtype, torch.float32, cast_forward_inputs=False)
     with torch.device("meta"):

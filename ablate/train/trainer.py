@@ -15,6 +15,7 @@ from ablate.model.attention.contract import Spans
 from ablate.model.attention.select import select_kernel
 from ablate.model.config import ModelConfig
 from ablate.model.decoder import Decoder
+from ablate.model.devices import deterministic
 from ablate.model.initialisation import Weights, build_model
 from ablate.train.config import Runtime, StageConfig
 from ablate.train.layout import plan_layout
@@ -49,7 +50,9 @@ class Trainer:
     ) -> None:
         self.stage, self.runtime, self.world = stage, runtime, world
         self.device, self.dtype = device, dtype
-        self.kernel = select_kernel(runtime.kernel, device, dtype, config.key_dim)
+        self.kernel = select_kernel(
+            runtime.kernel, device, dtype, config.key_dim, runtime.deterministic
+        )
         self.layout = plan_layout(config, stage, runtime, world.size)
         if world.size > 1:
             self.model = sharded_model(config, weights, self.layout, device, dtype)
@@ -74,6 +77,10 @@ class Trainer:
         ]
 
     def step(self, batches: list[Batch]) -> StepResult:
+        with deterministic(self.runtime.deterministic):
+            return self._step(batches)
+
+    def _step(self, batches: list[Batch]) -> StepResult:
         # Every target weighs the same, however the rows fall into passes and ranks.
         targets, flops = self._totals(batches)
         cross_entropy = torch.zeros((), device=self.device)

@@ -7,6 +7,7 @@ import torch
 from ablate.errors import UsageError
 from ablate.model.attention import blockwise, flash, select
 from ablate.model.attention.contract import Spans
+from ablate.model.devices import deterministic
 from tests.reference import naive_attention
 
 CPU = torch.device("cpu")
@@ -95,6 +96,7 @@ def fake_flash(version):
 
     def varlen(*, q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, **options):
         assert options["causal"]
+        assert options["deterministic"] == torch.are_deterministic_algorithms_enabled()
         assert cu_seqlens_q.dtype == cu_seqlens_k.dtype == torch.int32
         lengths = [tuple(offsets.diff().tolist()) for offsets in (cu_seqlens_q, cu_seqlens_k)]
         assert [max_seqlen_q, max_seqlen_k] == [max(side) for side in lengths]
@@ -113,7 +115,9 @@ def fake_flash(version):
 )
 def test_flash_adapters_speak_each_versions_conventions(monkeypatch, version, module, window):
     monkeypatch.setitem(sys.modules, module, fake_flash(version))
-    assert_matches_naive(flash.flash_attn_kernel(version), CPU, torch.float32, "cached", 2, window)
+    kernel = flash.flash_attn_kernel(version)
+    with deterministic(window is None):
+        assert_matches_naive(kernel, CPU, torch.float32, "cached", 2, window)
 
 
 def test_torch_varlen_call_fits_the_installed_signature():
@@ -131,7 +135,22 @@ def ignores_windows():
     return lambda query, key, value, spans, window: naive_attention(query, key, value, spans, None)
 
 
-@pytest.mark.parametrize("loader", [broken_import, ignores_windows])
+def scrambles_its_gradient():
+    def attend(*arguments):
+        output = naive_attention(*arguments).clone()
+        output.register_hook(lambda gradient: gradient.flip(0, 1))
+        return output
+
+    return attend
+
+
+def fails_on_single_queries():
+    return lambda query, *rest: naive_attention(query, *rest) * (len(query) > 2)
+
+
+@pytest.mark.parametrize(
+    "loader", [broken_import, ignores_windows, scrambles_its_gradient, fails_on_single_queries]
+)
 def test_auto_passes_over_a_bad_kernel_and_a_request_for_it_fails(monkeypatch, caplog, loader):
     monkeypatch.setitem(select.KERNELS, "flash2", ("cpu", loader))
     choose = select.select_kernel.__wrapped__
@@ -139,6 +158,22 @@ def test_auto_passes_over_a_bad_kernel_and_a_request_for_it_fails(monkeypatch, c
     assert "flash2" in caplog.text
     with pytest.raises(UsageError, match="flash2"):
         choose("flash2", CPU, torch.float32, 16)
+
+
+def test_deterministic_mode_passes_over_a_kernel_that_refuses_it(monkeypatch):
+    def attend(*arguments):
+        assert not torch.are_deterministic_algorithms_enabled(), "unsupported at this head size"
+        return naive_attention(*arguments)
+
+    monkeypatch.setitem(select.KERNELS, "flash3", ("cpu", lambda: attend))
+    choose = select.select_kernel.__wrapped__
+    assert choose("auto", CPU, torch.float32, 16, True).name == "blockwise"
+    assert choose("auto", CPU, torch.float32, 16, False).name == "flash3"
+
+
+@pytest.mark.parametrize("head_dim", [16, 128, 192])
+def test_the_trial_leaves_room_for_bf16(head_dim):
+    assert select.select_kernel("auto", CPU, torch.bfloat16, head_dim).name == "blockwise"
 
 
 def test_a_gpu_kernel_on_the_cpu_is_an_error():

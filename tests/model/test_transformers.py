@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
@@ -85,6 +87,23 @@ def test_their_weights_give_the_same_logits_in_our_decoder(model_type, options):
 def test_a_feature_we_lack_is_never_dropped(options):
     with pytest.raises(InexpressibleError):
         from_transformers_config(AutoConfig.for_model("llama", **SMALL, **options).to_dict())
+
+
+@pytest.mark.parametrize(
+    "rope", [{"rope_theta": 500_000}, {"rope_parameters": {"rope_theta": 500_000}}]
+)
+def test_a_checkpoints_theta_is_read_in_either_layout(tmp_path, rope):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "llama", **SMALL, **rope}))
+    config = from_transformers_config(AutoConfig.from_pretrained(tmp_path).to_dict())
+    assert config.rope == Rope(500_000)
+
+
+@pytest.mark.parametrize("longest", [8192, 32768, 131072])
+def test_a_yarn_factor_holds_whatever_the_maximum_length(longest):
+    rope = {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 8192}
+    options = {"rope_parameters": rope | {"rope_theta": 1e4}, "max_position_embeddings": longest}
+    config = from_transformers_config(AutoConfig.for_model("llama", **SMALL, **options).to_dict())
+    assert config.rope == Rope(1e4, "yarn", 8, 8192)
 
 
 def test_a_feature_they_lack_is_never_dropped():

@@ -62,7 +62,8 @@ CHANGES = {
         NOTHING,
         """
         name=other root=elsewhere data_root=shared wandb.project=p runtime.processes=2
-        runtime.compile=true runtime.micro_batch_tokens=32 runtime.kernel=blockwise
+        runtime.compile=true runtime.deterministic=true
+        runtime.micro_batch_tokens=32 runtime.kernel=blockwise
         runtime.activation_checkpointing=full runtime.checkpoint_minutes=1 hydra/launcher=joblib
         match.tolerance=5% model.latent_rope_dim=4 extend.rope.factor=8 uptrain.method=first
         sources.unused.files=nowhere eval.chat=true

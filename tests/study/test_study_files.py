@@ -159,3 +159,15 @@ def test_the_manual_names_every_setting():
     manual = (SWEEPS.parent / "docs/settings.md").read_text()
     for key, _ in flattened(asdict(Config())):
         assert re.search(rf"[`.]{key.rpartition('.')[2]}`", manual), key
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [(["precision=bf16", "runtime.processes=4"], "has 2 GPUs"), ([], "fp32 has no GPU kernel")],
+)
+def test_what_the_gpus_cannot_run_is_refused_before_any_work(
+    ablate, monkeypatch, overrides, message
+):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    assert message in ablate("run", "micro", "runtime.device=auto", *overrides, code=2).err
+    assert not (ablate.folder / "runs").exists()

@@ -2,6 +2,7 @@ import copy
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -117,6 +118,30 @@ def test_bf16_tracks_fp32_and_keeps_fp32_weights(mixture, tmp_path, device, comp
     assert actual != expected
     assert actual == pytest.approx(expected, rel=0.02)
     assert {weight.dtype for weight in trainer.model.parameters()} == {torch.float32}
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+def test_deterministic_mode_repeats_bit_for_bit(tmp_path, device):
+    # Rows of many tiles, whose gradients a GPU would otherwise add in any order.
+    stage = replace(STAGE, length=2048, batch_tokens=2048, document_masking=False, tokens=1 << 14)
+    store = store_of(tmp_path / "store", [f"{n * n} " * 99 for n in range(50)])
+    rows = Mixture([Ingredient("a")], {"a": store}, 2048, False, "0")
+    dtype = torch.float32 if device == "cpu" else torch.bfloat16
+    trainers = [trainer_for(stage, dtype, torch.device(device), deterministic=True) for _ in "ab"]
+    for trainer in trainers:
+        losses_of(trainer, rows, tmp_path, steps=3)
+    torch.testing.assert_close(*(trainer.weights() for trainer in trainers), atol=0, rtol=0)
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
+def test_passes_with_losses_of_4_and_0_0_0_average_to_1_and_not_2(mixture, monkeypatch):
+    trainer, batch = trainer_for(), mixture.batch([0])
+    passes = [replace(batch, targets=np.where(np.arange(32) < n, 1, IGNORED)) for n in (1, 3)]
+    sums = iter([4.0, 0.0])
+    monkeypatch.setattr(
+        trainer, "_summed_losses", lambda _: torch.full((2,), next(sums), requires_grad=True)
+    )
+    assert trainer.step(passes).loss == 1
 
 
 @pytest.mark.parametrize(

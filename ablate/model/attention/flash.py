@@ -8,6 +8,7 @@ import importlib
 import inspect
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ablate.model.attention.contract import Kernel, Spans
@@ -33,6 +34,7 @@ def flash_attn_kernel(version: int) -> Kernel:
             max_seqlen_k=max(spans.key_lengths),
             causal=True,
             window_size=unbounded if window is None else (window - 1, 0),
+            deterministic=torch.are_deterministic_algorithms_enabled(),
         )
         return result[0] if isinstance(result, tuple) else result
 

@@ -3,14 +3,16 @@
 import logging
 from collections.abc import Callable
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from ablate.errors import UsageError
 from ablate.model.attention.blockwise import blockwise_attention
 from ablate.model.attention.contract import Kernel, Spans
 from ablate.model.attention.flash import flash_attn_kernel, torch_varlen_kernel
+from ablate.model.devices import deterministic
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +24,10 @@ KERNELS: dict[str, tuple[str, Callable[[], Kernel]]] = {
     "torch_varlen": ("cuda", torch_varlen_kernel),
     "blockwise": ("cpu", lambda: blockwise_attention),
 }
+# Kernels have other code for one tile and for several, and for one query a document. Only a small
+# window shows an error of one key.
+_TRIAL_WINDOWS = (4, 130, None)
+_TRIAL_LENGTHS = [((300, 5), (300, 140)), ((1, 1), (700, 40))]
 
 
 class NamedKernel(NamedTuple):
@@ -31,7 +37,11 @@ class NamedKernel(NamedTuple):
 
 @cache
 def select_kernel(
-    request: str, device: torch.device, dtype: torch.dtype, head_dim: int
+    request: str,
+    device: torch.device,
+    dtype: torch.dtype,
+    head_dim: int,
+    is_deterministic: bool = False,
 ) -> NamedKernel:
     """`request` is `auto`, `flash` (any version of the package) or a name in KERNELS."""
     refusals = []
@@ -43,8 +53,9 @@ def select_kernel(
             continue
         try:
             kernel = load()
-            for window in (4, None):
-                _try_out(kernel, device, dtype, head_dim, window)
+            with deterministic(is_deterministic):
+                for window in _TRIAL_WINDOWS:
+                    _try_out(kernel, device, dtype, head_dim, window)
         except Exception as error:  # A mismatched wheel or an old GPU can raise anything.
             refusals.append(f"{name}: {type(error).__name__}: {error}".splitlines()[0])
             if not isinstance(error, ModuleNotFoundError):
@@ -60,19 +71,20 @@ def select_kernel(
 def _try_out(
     kernel: Kernel, device: torch.device, dtype: torch.dtype, head_dim: int, window: int | None
 ) -> None:
-    """Compare a small packed, grouped, partly cached case with the CPU kernel, gradients too."""
-    queries, keys = (19, 5), (19, 12)
+    """Compare small packed, grouped, partly cached cases with the CPU kernel, gradients too."""
     generator = torch.Generator().manual_seed(0)
 
-    def results(attend: Kernel, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
-        query, key, value = leaves = [tensor.requires_grad_() for tensor in inputs]
-        output = attend(query, key, value, Spans(queries, keys, query.device), window)
-        gradients = torch.autograd.grad(output.sum(), leaves)
-        return [tensor.detach().float().cpu() for tensor in (output, *gradients)]
+    def results(attend: Kernel, lengths: Any, tensors: list[Tensor]) -> list[Tensor]:
+        query, key, value = leaves = [tensor.requires_grad_() for tensor in tensors[1:]]
+        outputs = [attend(query, key, value, Spans(lengths[0], lengths[1], query.device), window)]
+        if max(lengths[0]) > 1:  # Only inference sends single queries.
+            outputs += torch.autograd.grad(outputs[0], leaves, tensors[0])
+        return [tensor.detach().float().cpu() for tensor in outputs]
 
     with torch.inference_mode(False), torch.enable_grad():
-        shapes = [(sum(queries), 4, head_dim), *[(sum(keys), 2, head_dim)] * 2]
-        inputs = [torch.randn(shape, generator=generator) for shape in shapes]
-        actual = results(kernel, [tensor.to(device, dtype, copy=True) for tensor in inputs])
-        expected = results(blockwise_attention, inputs)
-    torch.testing.assert_close(actual, expected, atol=0.1, rtol=0.05)
+        for queries, keys in _TRIAL_LENGTHS:
+            shapes = [(sum(queries), 4, head_dim)] * 2 + [(sum(keys), 2, head_dim)] * 2
+            drawn = [torch.randn(shape, generator=generator).to(dtype) for shape in shapes]
+            actual = results(kernel, (queries, keys), [x.to(device, copy=True) for x in drawn])
+            expected = results(blockwise_attention, (queries, keys), [x.float() for x in drawn])
+            torch.testing.assert_close(actual, expected, atol=0.08, rtol=0.05)
