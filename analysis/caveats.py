@@ -57,8 +57,12 @@ def _noise(analysis: Analysis) -> Iterator[str]:
     if analysis.formula and analysis.seeds < 2:
         yield (
             "Without repeated seeds, seed noise is unknown. The intervals come from what the "
-            "formula "
-            "leaves unexplained, and take the runs to be independent."
+            "formula leaves unexplained, and take the runs to be independent."
+        )
+    elif analysis.outcome.is_untrained:
+        yield (
+            "Nothing was trained, so the intervals cover the choice of items alone. They compare "
+            "these checkpoints, and not the recipes that made them."
         )
     elif not noise.is_known:
         yield (

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from analysis.noise import Array, Noise, adjusted
+from analysis.noise import Noise, adjusted
 from analysis.outcome import Outcome
+from analysis.strata import Array
 
 MAX_CONTRASTS = 2000
 NOT_ESTIMABLE = "not estimable"

@@ -51,6 +51,11 @@ class Outcome:
         """Whether it is known to run from 0 to 100."""
         return bool((self.rows["headline"] & self.rows["protocol"].astype(bool)).all())
 
+    @cached_property
+    def is_untrained(self) -> bool:
+        """Whether every run scores a checkpoint as it was given, so that no seed plays a part."""
+        return all(str(name).startswith("given-") for name in self.per_run["weights"])
+
     @property
     def is_beyond_training(self) -> bool:
         return bool(self.rows["beyond_training"].eq(True).any())
@@ -90,13 +95,23 @@ class Outcome:
         """Runs by clusters. A row's squares sum to the variance of that value over new items."""
         if self.items.empty:
             return np.zeros((len(self.values), 0))
-        pull = self.items["share"] * (self.items["value"] - self.items["mean"])
-        keys = [self.items[key] for key in ("run", "task", "cluster")]
-        table = pull.groupby(keys, observed=True).sum().unstack(["task", "cluster"], fill_value=0.0)
+        table = self._by_cluster(self.items["value"] - self.items["mean"])
         tasks = table.columns.codes[0]
         clusters = np.bincount(tasks)[tasks]
-        table = table.reindex(self.values.index, fill_value=0.0)
         return table.to_numpy() * np.sqrt(clusters / np.maximum(clusters - 1, 1))
+
+    @cached_property
+    def contributions(self) -> Any:
+        """Runs by clusters. A row sums to that run's value."""
+        if self.items.empty:
+            return self.influence
+        return self._by_cluster(self.items["value"]).to_numpy()
+
+    def _by_cluster(self, values: pd.Series) -> pd.DataFrame:
+        keys = [self.items[key] for key in ("run", "task", "cluster")]
+        sums = (self.items["share"] * values).groupby(keys, observed=True).sum()
+        table = sums.unstack(["task", "cluster"], fill_value=0.0)
+        return table.reindex(self.values.index, fill_value=0.0)
 
 
 def _like(rows: pd.DataFrame, items: pd.DataFrame, keys: list[str]) -> pd.DataFrame:

@@ -133,11 +133,9 @@ class Analysis:
 
     def seeds_needed(self, size: float | None = None, power: float = 0.8) -> pd.DataFrame:
         """The seeds that would resolve each effect, if it were of `size` or of its estimate."""
-        return (
-            seeds_needed(self.effects, self.seeds, size, power)
-            if self.seeds > 1
-            else pd.DataFrame()
-        )
+        if self.seeds < 2 or self.outcome.is_untrained:
+            return pd.DataFrame()
+        return seeds_needed(self.effects, self.seeds, size, power)
 
     @cached_property
     def signal_points(self) -> pd.DataFrame:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ablate.spelling import format_length
-from ablate.study.stages import Training
+from ablate.study.stages import Training, Weights
 from ablate.study.study import Study
 
 _SIZE_TOLERANCE = 0.005
@@ -16,10 +16,10 @@ def confounds(study: Study) -> list[str]:
 
 
 def _seeds(study: Study) -> Iterator[str]:
-    seeds, cells = (
-        len({run.config.seed for run in study.runs}),
-        len({run.cell.label for run in study.runs}),
-    )
+    if not any(isinstance(stage, Weights) for stage in study.stages.values()):
+        return
+    seeds = len({run.config.seed for run in study.runs})
+    cells = len({run.cell.label for run in study.runs})
     if cells > 1 and seeds == 1:
         yield "With one seed, noise is unknown and no effect can be called real; add seed=0,1,2."
     elif cells > 1 and (degrees := (cells - 1) * (seeds - 1)) < 6:

@@ -9,7 +9,7 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.power import TTestPower
 
-from analysis import Analysis, load
+from analysis import Analysis, Results, load
 from analysis.sources.olmpool import TABLE
 from tests.analysis.simulation import PLANTED, simulated
 
@@ -46,10 +46,14 @@ def test_effects_equal_least_squares_with_seed_blocks(analyse, dropped):
         ("a", "y vs x"): {"a[T.y]": 1, "a[T.y]:b[T.v]": 1 / 2},
         ("b", "v vs u"): {"b[T.v]": 1, "a[T.y]:b[T.v]": 1 / 3, "a[T.z]:b[T.v]": 1 / 3},
     }.items():
-        test = model.t_test([hypothesis.get(name, 0) for name in model.params.index])
-        expected = [test.effect[0], test.sd[0, 0], *test.conf_int()[0], test.pvalue.item()]
-        actual = effects.loc[row, ["estimate", "std_error", "ci_low", "ci_high", "p_value"]]
-        assert list(actual) == pytest.approx(expected)
+        weights = [hypothesis.get(name, 0) for name in model.params.index]
+        pooled, own = model.t_test(weights), model.t_test(weights, model.cov_HC2)
+        actual = effects.loc[row]
+        assert actual["estimate"] == pytest.approx(pooled.effect[0])
+        assert actual["std_error"] == pytest.approx(max(pooled.sd.item(), own.sd.item()))
+        assert model.df_resid / 2 < actual["df"] <= model.df_resid + 1e-9
+        margin = stats.t.ppf(0.975, actual["df"]) * actual["std_error"]
+        assert actual["ci_high"] - actual["estimate"] == pytest.approx(margin)
     holm = multipletests(effects["p_value"], method="holm")[1]
     assert list(effects["p_adjusted"]) == pytest.approx(holm)
 
@@ -86,6 +90,43 @@ def test_intervals_cover_the_planted_effects(seeds, shared):
     coverage = np.mean([(t["ci_low"] <= planted) & (t["ci_high"] >= planted) for t in tables], 0)
     print(dict(zip(PLANTED, coverage, strict=True)))
     assert ((coverage >= 0.93) & (coverage <= 0.97)).all(), coverage
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seeds", [2, 5])
+def test_intervals_cover_where_half_the_cells_are_at_a_ceiling(seeds):
+    random, covered = np.random.default_rng(seeds), []
+    for _ in range(500):
+        results = simulated(random, seeds, clusters=2, rows=1)
+        spread = np.where(results.design["a"] == 1, 5, 0.5)
+        scores = results.scores.assign(value=random.normal(0, spread))
+        study = Analysis(replace(results, scores=scores, load_items=pd.DataFrame))
+        noisy_half = study.conditional.query("given == 'a' and level == '1'")
+        tables = (study.effects, noisy_half, study.cells.query("a == 1"))
+        covered.append([(table["ci_low"] * table["ci_high"] <= 0).mean() for table in tables])
+    print("Effects, and the noisy half's effects and means:", coverage := np.mean(covered, 0))
+    assert (coverage >= 0.9).all()
+
+
+def two_checkpoints(first, second):
+    results = simulated(np.random.default_rng(0), seeds=1, clusters=len(first), rows=1)
+    items = results.items.head(2 * len(first)).assign(value=[*first, *second])
+    means = [np.mean(first), np.mean(second)]
+    scores = results.scores.head(2).assign(value=means, weights=["given-1", "given-2"])
+    design, runs = results.design[["c"]].head(2), results.runs.head(2)
+    return Analysis(Results("two", design, runs, scores, load_items=lambda: items))
+
+
+def test_given_checkpoints_get_a_paired_test_over_their_items():
+    first, second = np.random.default_rng(0).normal(50, 9, (2, 40))
+    analysis = two_checkpoints(first, second)
+    assert analysis.effects["p_value"][0] == pytest.approx(stats.ttest_rel(first, second).pvalue)
+    assert "items alone" in " ".join(analysis.caveats())
+
+
+def test_six_wins_and_no_losses_have_an_exact_p_of_one_in_32():
+    analysis = two_checkpoints([100] * 50 + [0] * 50, [100] * 56 + [0] * 44)
+    assert list(analysis.effects.loc[0, ["estimate", "p_value"]]) == pytest.approx([6, 0.03125])
 
 
 def test_runs_that_share_a_pretraining_are_not_independent_evidence():

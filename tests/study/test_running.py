@@ -6,6 +6,7 @@ import torch
 
 from ablate.infer.engine import Engine
 from ablate.study import training
+from analysis import Analysis, load
 from tests.studies import outcomes, start
 
 SWEEP = ("micro", "model.kv_heads=2,1", "model.window_ratio=0,0.5")
@@ -197,3 +198,19 @@ sweep:
     table = ablate("run", study).out
     assert "1 vs 2" in table
     assert ablate("run", study, "extend.length=64").out == table
+
+
+def test_checkpoints_are_compared_on_their_items_without_seeds(ablate):
+    ablate("run", "micro", "seed=0,1")
+    first, second = ablate.folder.glob("runs/micro/stages/extend-*")
+    text = f"""
+extend: {{enabled: false}}
+eval: {{lengths: [64], samples: 60}}
+sweep: {{factors: {{checkpoint: {{a: {{start.model: {first}}}, b: {{start.model: {second}}}}}}}}}
+"""
+    (ablate.folder / "two.yaml").write_text(text + "wandb: {mode: disabled}")
+    assert not ablate("plan", "two.yaml", "--json").json["warnings"]
+    ablate("run", "two.yaml")
+    [effect] = Analysis(load("runs/two"), metric="answer_log_likelihood").effects.itertuples()
+    assert effect.seed_error == 0
+    assert effect.std_error == effect.item_error > 0
