@@ -84,6 +84,8 @@ class Factorial:
         table = self._estimate(contrasts)[["estimate", "ci_low", "ci_high"]].rename(
             columns={"estimate": "mean"}
         )
+        if self.outcome.is_score:
+            table[["ci_low", "ci_high"]] = table[["ci_low", "ci_high"]].clip(0, 100)
         table["runs"] = [
             int((np.nan_to_num(row)[self.cell_of_run] != 0).sum()) for row in contrasts
         ]
@@ -153,6 +155,11 @@ def crossed(contrasts: Sequence[str]) -> str:
     return (
         " x ".join(f"({each})" for each in contrasts) if len(contrasts) > 1 else "".join(contrasts)
     )
+
+
+def order_of(contrast: str) -> int:
+    """2 for a two-way interaction. A term's colons may be part of a factor's name."""
+    return contrast.count(") x (") + 1
 
 
 def _versus(change: Mapping[Any, int]) -> str:

@@ -5,12 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.factorial import NOT_ESTIMABLE
+from analysis.factorial import NOT_ESTIMABLE, order_of
 from analysis.noise import CONFIDENCE
 from analysis.pareto import show_bytes
 from analysis.power import MAX_SEEDS
 from analysis.study import Analysis
-from analysis.tables import decimals_for, show_p
+from analysis.tables import show_p
 
 _MOST_SENTENCES = 5
 
@@ -25,10 +25,9 @@ def findings(analysis: Analysis) -> Iterator[str]:
 class _Writer:
     def __init__(self, analysis: Analysis) -> None:
         self._analysis, self._results = analysis, analysis.results
-        self._decimals = decimals_for(analysis.cells["mean"])
 
     def _number(self, value: float, sign: str = "") -> str:
-        return f"{value:{sign}.{self._decimals}f}"
+        return f"{value:{sign}z.{self._analysis.decimals}f}"
 
     def range(self) -> Iterator[str]:
         analysis = self._analysis
@@ -54,16 +53,11 @@ class _Writer:
         effects = effects.loc[
             effects["estimate"].abs().sort_values(ascending=False, kind="stable").index
         ]
-        is_real, is_interaction = (
-            effects["p_adjusted"] < 1 - CONFIDENCE,
-            effects["term"].str.contains(":"),
-        )
-        is_pair = effects["term"].str.count(":") == 1
+        is_real, orders = effects["p_adjusted"] < 1 - CONFIDENCE, effects["contrast"].map(order_of)
         shown = effects[is_real].head(_MOST_SENTENCES)
-        if not (is_real & ~is_interaction).any():
-            shown = pd.concat([shown, effects[~is_interaction].head(1)])
-        if not (is_real & is_pair).any():
-            shown = pd.concat([shown, effects[is_pair].head(1)])
+        for order in (1, 2):
+            if not is_real[orders == order].any():
+                shown = pd.concat([shown, effects[orders == order].head(1)])
         for index, row in shown.iterrows():
             yield f"{self._statement(index, row)} {self._verdict(index, row)}"
         rest = effects.drop(shown.index)
@@ -75,7 +69,7 @@ class _Writer:
     def _statement(self, index: Any, row: pd.Series) -> str:
         analysis, short = self._analysis, self._results.short_names
         estimate = self._number(row["estimate"], "+")
-        if analysis.formula or row["term"].count(":") > 1:
+        if analysis.formula or order_of(row["contrast"]) > 2:
             term = self._results.short_term(row["term"])
             kind = "coefficient" if analysis.formula else "three-way interaction"
             return f"The {kind} of {term}, {row['contrast']}, is {estimate}."

@@ -168,9 +168,14 @@ class Analysis:
             raise AnalysisError(f"no cell's cache fits; the smallest takes {smallest}")
         return fitting.iloc[-1]
 
+    @cached_property
+    def decimals(self) -> int:
+        decimals = decimals_for(self.cells["mean"])
+        return min(decimals, 2) if self.outcome.is_score else decimals
+
     def as_text(self, table: pd.DataFrame) -> pd.DataFrame:
         """One of the tables above, rounded and with short names."""
-        text = as_text(table, decimals_for(self.cells["mean"]), list(self.results.design))
+        text = as_text(table, self.decimals, list(self.results.design))
         for column in text.columns.intersection(["term", "factor", "given"]):
             text[column] = text[column].map(self.results.short_term)
         return text.rename(columns=self.results.short_names)

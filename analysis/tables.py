@@ -6,17 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 import pandas as pd
-
-_LATEX = {
-    **{symbol: f"\\{symbol}" for symbol in "&%$#_{}"},
-    **{symbol: f"{{{symbol}}}" for symbol in "[]*"},  # After \\, these would be its arguments.
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-}
+from pylatexenc.latexencode import unicode_to_latex
 
 
 def decimals_for(values: pd.Series) -> int:
@@ -83,7 +73,9 @@ def to_latex(text: pd.DataFrame) -> str:
     """It needs the booktabs package."""
 
     def cell(value: str) -> str:
-        escaped = "".join(_LATEX.get(symbol, symbol) for symbol in " ".join(value.split()))
+        escaped = unicode_to_latex(" ".join(value.split()), unknown_char_warning=False)
+        # After a line break, a bracket or star would be its argument. The default font has no bar.
+        escaped = re.sub(r"^[\[*]", r"{\g<0>}", escaped).replace("|", r"\textbar{}")
         return re.sub(r"^-(?=\d)", "$-$", escaped)
 
     head, *body = (" & ".join(map(cell, row)) + r" \\" for row in (text.columns, *text.to_numpy()))

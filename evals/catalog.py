@@ -65,6 +65,7 @@ def _task(name: str, definitions: Definitions, samples: int | None) -> Task:
             options = {**values.get("options", {}), **layer.get("options", {})}
             values |= {**layer, "options": options}
     values.pop("like", None)
+    _require_known_fields(name, values)
     if samples and "samples" not in definitions.get(name, {}):
         values["samples"] = samples
     if values.get("file"):
@@ -83,10 +84,15 @@ def _default_metrics(kind: str) -> list[str]:
     return ["substring_exact_match"] if is_lookup else list(METRICS.get(kind, ())[:1])
 
 
-def _validated(name: str, values: dict[str, Any]) -> Task:
+def _require_known_fields(name: str, values: dict[str, Any]) -> None:
     allowed = [field.name for field in fields(Task)]
-    if unknown := sorted(set(values) - set(allowed)):
-        raise TaskError(f"task {name} has no field {unknown[0]!r}; use {', '.join(allowed[1:])}")
+    for key in sorted(set(values) - set(allowed)):
+        if isinstance(values[key], dict):
+            raise TaskError(f"a task's name cannot hold a dot, as {name}.{key} does; rename it")
+        raise TaskError(f"task {name} has no field {key!r}; use {', '.join(allowed[1:])}")
+
+
+def _validated(name: str, values: dict[str, Any]) -> Task:
     try:
         task = _TASK.validate_python({**values, "name": name})
     except ValidationError as error:

@@ -146,7 +146,7 @@ def _field_name(names: Iterable[str], wanted: str, where: str) -> str:
     similar = [name for name in names if name.strip().lower() == wanted.lower()]
     require(
         len(similar) == 1,
-        f"{where} has no field {wanted!r}, only {', '.join(names)}; set text_field or loss_field",
+        f"{where} has no field {wanted!r} among {list(names)}; set text_field or loss_field",
     )
     return similar[0]
 

@@ -74,6 +74,8 @@ def _unknown_setting(parents: Sequence[Any], name: str, known: list[str]) -> Usa
     close = [key for key in known if key.endswith(f".{name}")]
     close = close or difflib.get_close_matches(name.lower(), known, n=1)
     hint = f"did you mean {prefix}{close[0]}?" if close else "`ablate run --cfg job` lists them"
+    if not close and len(parents) == 2 and parents[0] == "sources":
+        hint += ", and a source's name cannot hold a dot"
     return UsageError(f"there is no setting {prefix}{name}; {hint}")
 
 

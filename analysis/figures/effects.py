@@ -27,7 +27,7 @@ def interactions(analysis: Analysis) -> Figure | None:
             zip(lines, cycle(COLOURS), cycle(MARKERS))
         ):
             x = rows[across].cat.codes + 0.08 * (place / len(lines) - 0.5)
-            margin = rows["ci_high"] - rows["mean"]
+            margin = rows[["ci_low", "ci_high"]].sub(rows["mean"], axis=0).abs().T
             axes.errorbar(
                 x,
                 rows["mean"],

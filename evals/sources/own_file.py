@@ -52,7 +52,7 @@ def _record(task: Task, row: Row, path: Path, number: int) -> Record:
             raise refuse("`answers` must be a text or a list of texts, none of them empty")
     depth = fields.get("depth")
     if depth is not None and not (isinstance(depth, int | float) and 0 <= depth <= 1):
-        raise refuse("`depth` must be a number from 0 to 1")
+        raise refuse(f"`depth` must be a number from 0 to 1, not {depth!r}")
     return Record(
         parts,
         fields,

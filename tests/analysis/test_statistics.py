@@ -99,10 +99,11 @@ def test_intervals_cover_where_half_the_cells_are_at_a_ceiling(seeds):
     for _ in range(500):
         results = simulated(random, seeds, clusters=2, rows=1)
         spread = np.where(results.design["a"] == 1, 5, 0.5)
-        scores = results.scores.assign(value=random.normal(0, spread))
+        scores = results.scores.assign(value=random.normal(50, spread))
         study = Analysis(replace(results, scores=scores, load_items=pd.DataFrame))
         noisy_half = study.conditional.query("given == 'a' and level == '1'")
-        tables = (study.effects, noisy_half, study.cells.query("a == 1"))
+        means = study.cells.query("a == 1")[["ci_low", "ci_high"]] - 50
+        tables = (study.effects, noisy_half, means)
         covered.append([(table["ci_low"] * table["ci_high"] <= 0).mean() for table in tables])
     print("Effects, and the noisy half's effects and means:", coverage := np.mean(covered, 0))
     assert (coverage >= 0.9).all()

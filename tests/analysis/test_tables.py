@@ -1,5 +1,6 @@
 """CSV files in, and the report's files out."""
 
+import shutil
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -8,6 +9,7 @@ import pandas as pd
 import pytest
 
 from analysis import Analysis, AnalysisError, load
+from analysis.tables import to_latex
 
 ROWS = [
     f"{ratio},{norm},{seed},32768,{50 - 9 * ratio * (norm == 'headwise') + (1.25 + ratio) * seed}"
@@ -118,13 +120,22 @@ sweep:
     assert not page.tags & {"script", "b", "link"}
     assert all(source.startswith("data:image/png") for source in page.sources)
     assert set(pd.read_csv(report / "results.csv")["it's <b>"]) == {f"'{formula}", markup}
-    assert r"\$\textbackslash{}x\$ 5\% \textbar{} \&" in (report / "tables/cells.tex").read_text()
+    assert r"\${\textbackslash}x\$ 5\% \textbar{} \&" in (report / "tables/cells.tex").read_text()
     assert r"\<script\>a\</script\> \$\\x\$ 5% \| \&" in (report / "tables/cells.md").read_text()
 
     ablate("report", report / "results.csv", "--out", "second")
     first, second = (pd.read_csv(f"{name}/effects.csv") for name in ("first", "second"))
     columns = ["term", "contrast", "estimate", "seed_error"]
     pd.testing.assert_frame_equal(first[columns], second[columns])
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_a_table_of_symbols_compiles_in_latex(tmp_path):
+    table = pd.DataFrame({"θ_1": ["[a]", "*é", r"≥ 5% & \x ^~#{$", "<0.001"], "mean": "-1.5"})
+    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "paper.tex").write_text(start + to_latex(table) + r"\end{document}")
+    subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper"], cwd=tmp_path, check=True)
+    assert (tmp_path / "paper.pdf").exists()
 
 
 def test_a_report_never_replaces_a_users_file(ablate):
