@@ -50,10 +50,14 @@ class TokenStore:
         return tokens, np.array(self.loss_mask[start:stop])
 
 
+def token_dtype(vocabulary_size: int) -> np.dtype:
+    return np.dtype("<u2" if vocabulary_size <= 1 << 16 else "<u4")
+
+
 def write_store(
     folder: Path, documents: Iterable[Document], tokenizer: Tokenizer, source: Source
 ) -> None:
-    dtype = np.dtype("<u2" if len(tokenizer) <= 1 << 16 else "<u4")
+    dtype = token_dtype(len(tokenizer))
     offsets, checksums, digest = array("q", [0]), array("I"), hashlib.sha256()
     has_loss_mask, next_report = False, time.monotonic() + 30
     with atomically(folder) as scratch:

@@ -1,7 +1,8 @@
 """What must hold before any compute, beyond each cell's own settings."""
 
+from ablate.data.store import token_dtype
 from ablate.errors import UsageError, require
-from ablate.spelling import format_count
+from ablate.spelling import format_bytes, format_count
 from ablate.study import slurm
 from ablate.study.prepare import DataRoot
 from ablate.study.stages import Given, Training, Weights
@@ -86,7 +87,9 @@ def unprepared(study: Study) -> list[str]:
             lines.append(f"the weights of {stage.outside.start.model}")
         for corpus in stage.data.corpora.values() if isinstance(stage, Training) else ():
             if not data.store_folder(corpus).exists():
-                hub, tokens = corpus.source.hub, corpus.source.max_tokens
-                size = f", up to {format_count(tokens)} tokens" if tokens else ""
+                hub, size = corpus.source.hub, ""
+                if tokens := corpus.source.max_tokens:
+                    disk = tokens * token_dtype(stage.architecture.vocab_size).itemsize
+                    size = f", up to {format_count(tokens)} tokens and {format_bytes(disk)} of disk"
                 lines.append(f"the source {corpus.name}{f' ({hub.name})' if hub else ''}{size}")
     return list(dict.fromkeys(lines))

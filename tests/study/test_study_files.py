@@ -129,6 +129,10 @@ def test_bundled_studies_plan_offline_and_match_their_sizes(ablate, name):
     assert not (ablate.folder / "runs").exists()
 
 
+def test_plan_gives_the_disk_that_a_token_store_will_take(ablate):
+    assert "21B tokens and 42 GB" in ablate("plan", "kv_window_qknorm").out
+
+
 def test_missing_data_is_named_by_plan_and_stops_a_run(ablate):
     study = (
         "micro",
