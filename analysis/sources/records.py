@@ -46,18 +46,8 @@ def from_records(
             ]
         is_short = (run["pretrain_length"] or 0) < longest
         risky = sum(run["features"].values()) + is_short if run["features"] else None
-        last = run["stages"][-1]["name"]
-        rows.append(
-            (
-                run["seed"],
-                *_state(run, result_of),
-                last,
-                run["origin"],
-                run["parameters"],
-                risky,
-                run["pretrain_steps"],
-            )
-        )
+        facts = {"last_stage": run["stages"][-1]["name"], "risky_features": risky}
+        rows.append(run | facts | _state(run, result_of))
     table = pd.DataFrame(rows, columns=RUN_COLUMNS)
     return Results(
         name,
@@ -68,9 +58,9 @@ def from_records(
     )
 
 
-def _state(run: Record, result_of: Callable[[str], Record]) -> tuple[str, str | None]:
+def _state(run: Record, result_of: Callable[[str], Record]) -> Record:
     for stage in run["stages"]:
         if (result := result_of(stage["weights"])).get("state") == "diverged":
-            return "diverged", f"in {stage['name']}, {result['reason']}"
+            return {"state": "diverged", "reason": f"in {stage['name']}, {result['reason']}"}
     is_done = all(result_of(stage["eval"]) for stage in run["stages"])
-    return "done" if is_done else "unfinished", None
+    return {"state": "done" if is_done else "unfinished", "reason": None}

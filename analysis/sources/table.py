@@ -6,23 +6,20 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.errors import AnalysisError, unknown
+from analysis.errors import AnalysisError
 from analysis.lengths import read_length, split_length
 from analysis.results import RUN_COLUMNS, SHARING, Results, as_factor, score_table
-from analysis.sources.spreadsheet import as_numbers, as_scores, is_missing, is_numeric, read_sheet
+from analysis.sources.columns import (
+    KNOWN,
+    PLACE,
+    count_distinct,
+    factor_columns,
+    find_column,
+    score_columns,
+)
+from analysis.sources.spreadsheet import as_numbers, as_scores, is_missing, read_sheet
 
 MAX_RUNS = 10_000
-_PLACE = ["stage", "task", "length", "metric"]
-_KNOWN = [
-    *_PLACE,
-    "seed",
-    "value",
-    "category",
-    "protocol",
-    "headline",
-    "kv_cache_bytes",
-    *SHARING.values(),
-]
 _BASELINES = {"0", "none", "off", "no", "false", "baseline", "control", "mha", "full", "pre"}
 
 
@@ -33,11 +30,11 @@ def read_table(path: Path, factors: Sequence[str] = (), metric: str | None = Non
 def from_sheet(
     sheet: pd.DataFrame, path: Path, factors: Sequence[str], metric: str | None
 ) -> Results:
-    sheet = sheet.rename(columns=lambda name: name.lower() if name.lower() in _KNOWN else name)
-    named = [_find_column(sheet, name) for name in factors]
-    if reserved := [name for name in named if name in _KNOWN]:
+    sheet = sheet.rename(columns=lambda name: name.lower() if name.lower() in KNOWN else name)
+    named = [find_column(sheet, name) for name in factors]
+    if reserved := [name for name in named if name in KNOWN]:
         raise AnalysisError(f"{reserved[0]} cannot be a factor under that name; rename the column")
-    measures = _measures(sheet, named, metric)
+    measures = score_columns(sheet, named, metric)
     if not measures:
         raise AnalysisError(
             f"{path} has no column of scores; call it value, or name it with --metric"
@@ -45,16 +42,16 @@ def from_sheet(
     known = pd.DataFrame(
         {
             name: _known_column(sheet, name, path)
-            for name in _KNOWN
+            for name in KNOWN
             if name in sheet and name != "value"
         },
         sheet.index,
     )
     others = pd.DataFrame(
-        {name: _levels(sheet[name]) for name in sheet if name not in (*_KNOWN, *measures)},
+        {name: _levels(sheet[name]) for name in sheet if name not in (*KNOWN, *measures)},
         sheet.index,
     )
-    chosen = _factors(others, known, named)
+    chosen = factor_columns(others, known, named)
     if not chosen:
         raise AnalysisError(
             f"{path} has no column that varies between runs; name some with --factors"
@@ -80,38 +77,6 @@ def from_sheet(
             **{name: as_numbers(sheet[name]).to_numpy() for name in measures}
         )
     return Results(path.stem, design, runs, scores, covariates, tuple(notes))
-
-
-def _find_column(sheet: pd.DataFrame, name: str) -> str:
-    found = [each for each in sheet if each.casefold() == name.casefold()]
-    found = found or [each for each in sheet if each.casefold().endswith(f".{name.casefold()}")]
-    if len(found) != 1:
-        raise unknown("column", name, sheet)
-    return found[0]
-
-
-def _measures(sheet: pd.DataFrame, named: list[str], metric: str | None) -> list[str]:
-    """The columns that hold scores: by name, or as numbers that seldom repeat."""
-    if "value" in sheet:
-        return ["value"]
-    free = [name for name in sheet if name not in (*_KNOWN, *named)]
-    wanted = split_length(metric if metric and "metric" not in sheet else "score")[0].casefold()
-    called = [name for name in free if split_length(name)[0].casefold() == wanted]
-    numeric = [name for name in free if is_numeric(sheet[name])]
-    varied = [name for name in numeric if _seldom_repeats(sheet[name], len(sheet))]
-    if called and not named and not set(free) - {*called, *varied}:
-        varied = varied[1:]  # A single factor whose levels never repeat.
-    if "metric" in sheet and len({split_length(name)[0] for name in (*called, *varied)}) > 1:
-        if not called:
-            raise AnalysisError(
-                f"the scores could be in {' or '.join(varied)}; rename that column to value"
-            )
-        return called
-    return [name for name in free if name in (*called, *varied)]
-
-
-def _seldom_repeats(column: pd.Series, rows: int) -> bool:
-    return bool(column.nunique() > max(0.7 * rows, 2))
 
 
 def _known_column(sheet: pd.DataFrame, name: str, path: Path) -> pd.Series:
@@ -151,29 +116,6 @@ def _levels(column: pd.Series) -> pd.Series:
     return pd.Series([levels[text] for text in column], column.index, dtype=object)
 
 
-def _factors(others: pd.DataFrame, known: pd.DataFrame, named: list[str]) -> list[str]:
-    """The named columns, and those that tell runs apart, the ones with fewest levels first."""
-    if named and "seed" not in known:
-        return named
-    table = pd.concat([known, others], axis=1)
-    place = [name for name in _PLACE if name in known]
-    keys = [*place, *known.filter(["seed"])]
-    if _distinct(table, keys) == len(table):  # Each run has a seed of its own.
-        keys = place
-    keys = [*keys, *named]
-    runs = len(table) // _distinct(table, place)
-    chosen, distinct = list(named), _distinct(table, keys)
-    for name in sorted(others.drop(columns=named), key=lambda name: others[name].nunique()):
-        names_each_run = chosen and _seldom_repeats(others[name], runs)
-        if not names_each_run and (finer := _distinct(table, [*keys, name])) > distinct:
-            chosen, keys, distinct = [*chosen, name], [*keys, name], finer
-    return [name for name in others if name in chosen]
-
-
-def _distinct(table: pd.DataFrame, columns: list[str]) -> int:
-    return len(table[columns].drop_duplicates()) if columns else 1
-
-
 def _require_no_stray_level(levels: pd.DataFrame, known: pd.DataFrame, path: Path) -> None:
     """One row of a level whose fellows all have several seeds is most often a typing error."""
     if "seed" not in known or known["seed"].nunique() < 2:
@@ -195,9 +137,9 @@ def _run_numbers(levels: pd.DataFrame, known: pd.DataFrame, path: Path) -> pd.Se
             )
     _require_no_stray_level(levels, known, path)
     keys = [levels[name] for name in levels] + [known[name] for name in known.filter(["seed"])]
-    place = [known[name] for name in _PLACE if name in known]
+    place = [known[name] for name in PLACE if name in known]
     repeat = levels.groupby([*keys, *place], dropna=False, sort=False).cumcount()
-    if repeat.any() and ("seed" in known or _distinct(known, list(known.filter(_PLACE))) > 1):
+    if repeat.any() and ("seed" in known or count_distinct(known, list(known.filter(PLACE))) > 1):
         raise AnalysisError(
             f"{path}, line {repeat.idxmax()} repeats the factors and seed of an earlier line; "
             "remove it, give it a seed of its own, or add what tells them apart to --factors"
