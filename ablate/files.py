@@ -68,9 +68,11 @@ def read_record(path: Path) -> dict[str, Any]:
 
 
 def append_line(path: Path, row: dict[str, Any]) -> None:
-    """Append to a JSON-lines log. The leading newline closes a line that a kill cut short."""
-    with path.open("a", encoding="utf-8") as log:
-        log.write("\n" + json.dumps(row))
+    """Append to a JSON-lines log, first closing a line that a kill cut short."""
+    with path.open("a+b") as log:
+        log.seek(max(log.tell() - 1, 0))
+        opening = "" if log.read(1) in (b"", b"\n") else "\n"
+        log.write(f"{opening}{json.dumps(row)}\n".encode())
 
 
 def read_lines(path: Path) -> Iterator[dict[str, Any]]:

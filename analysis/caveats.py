@@ -50,6 +50,8 @@ def _absent_runs(analysis: Analysis) -> Iterator[str]:
 
 def _noise(analysis: Analysis) -> Iterator[str]:
     noise, effects = analysis.factorial.noise, analysis.effects
+    if effects.empty and analysis.outcome.is_untrained:
+        return
     if analysis.formula:
         yield (
             f"The effects are the coefficients of {analysis.formula}, each at the reference levels."
@@ -65,10 +67,7 @@ def _noise(analysis: Analysis) -> Iterator[str]:
             "these checkpoints, and not the recipes that made them."
         )
     elif not noise.is_known:
-        yield (
-            "With one seed, seed noise is unknown, so there are no intervals or p-values. Add a "
-            "seed."
-        )
+        yield "With one seed, noise is unknown, so there are no intervals or p-values. Add a seed."
     elif not noise.is_paired:
         yield (
             "The cells share no seeds, so the noise is the spread among runs of one cell, "
@@ -142,3 +141,9 @@ def _prompts(analysis: Analysis) -> Iterator[str]:
         ]
         if counts:
             yield f"{what} for some items: {_some(counts)}."
+    uneven = rows.groupby("task", sort=False)[["truncated", "lost_answers"]].nunique().gt(1)
+    if tasks := list(uneven.index[uneven.any(axis=1)]):
+        yield (
+            f"The runs' tokenizers cut contexts differently in {_some(tasks)}, so part of an "
+            "effect may come from what was cut; use a length at which nothing is."
+        )

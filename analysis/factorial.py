@@ -70,6 +70,21 @@ class Factorial:
 
     def means(self, factors: Sequence[str]) -> pd.DataFrame:
         """Each planned combination, over the settings of the others that all scored ones share."""
+        planned, contrasts = self._mean_contrasts(factors)
+        table = self._estimate(contrasts).rename(columns={"estimate": "mean"})
+        table = table[["mean", "ci_low", "ci_high"]]
+        if self.outcome.is_score:
+            table[["ci_low", "ci_high"]] = table[["ci_low", "ci_high"]].clip(0, 100)
+        table["runs"] = (np.nan_to_num(contrasts)[:, self.cell_of_run] != 0).sum(1)
+        return pd.concat([planned, table], axis=1)
+
+    def margins(self, factors: Sequence[str]) -> pd.Series:
+        """Half the interval of each of `means`, as a distance from their average."""
+        contrasts = self._mean_contrasts(factors)[1]
+        table = self._estimate(contrasts - np.nanmean(contrasts, 0))
+        return table["ci_high"] - table["estimate"]
+
+    def _mean_contrasts(self, factors: Sequence[str]) -> tuple[pd.DataFrame, Array]:
         planned = self._results.design[list(factors)].drop_duplicates().sort_values(list(factors))
         corners = list(map(tuple, planned.astype(object).to_numpy())) if factors else [()]
         scored = {corner for stratum in self._strata(factors) for corner in stratum}
@@ -81,15 +96,7 @@ class Factorial:
             )
             for corner in corners
         ]
-        table = self._estimate(contrasts)[["estimate", "ci_low", "ci_high"]].rename(
-            columns={"estimate": "mean"}
-        )
-        if self.outcome.is_score:
-            table[["ci_low", "ci_high"]] = table[["ci_low", "ci_high"]].clip(0, 100)
-        table["runs"] = [
-            int((np.nan_to_num(row)[self.cell_of_run] != 0).sum()) for row in contrasts
-        ]
-        return pd.concat([planned.reset_index(drop=True).head(len(table)), table], axis=1)
+        return planned.reset_index(drop=True).head(len(corners)), np.array(contrasts)
 
     @property
     def highest_order(self) -> int:

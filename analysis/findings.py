@@ -119,8 +119,7 @@ class _Writer:
             (point, tau, _, best), latest = ranking.iloc[0], ranking.iloc[-1]
             yield (
                 f"The order of the cells when extended at {point} of pretraining agrees with that "
-                "at "
-                f"{latest.iloc[0]} by Kendall's tau {tau:.2f}, and the best cell is "
+                f"at {latest.iloc[0]} by Kendall's tau {tau:.2f}, and the best cell is "
                 f"{'the same' if best == latest['best'] else 'another'}."
             )
         if len(pareto := analysis.pareto):

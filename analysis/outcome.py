@@ -73,7 +73,7 @@ class Outcome:
         chosen, stages = self.selection, list(self.rows["stage"].unique())
         words: list[Any] = [chosen.task or chosen.category, self.metric]
         words += [chosen.length and f"at {show_length(int(chosen.length))}"]
-        words += [stages != ["final"] and f"after {' or '.join(stages)}"]
+        words += [stages != ["final"] and not self.is_untrained and f"after {' or '.join(stages)}"]
         return " ".join(dict.fromkeys(word for word in words if word))
 
     @cached_property

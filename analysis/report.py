@@ -10,7 +10,7 @@ import pandas as pd
 from analysis.errors import AnalysisError
 from analysis.figures import FIGURES, draw, styled
 from analysis.study import Analysis
-from analysis.tables import numeric_columns, to_csv, to_latex, to_markdown
+from analysis.tables import for_paper, numeric_columns, to_csv, to_latex, to_markdown
 
 _MOST_ROWS_ON_PAGE = 300
 _MARK = 'content="longablate"'
@@ -76,7 +76,11 @@ def write_report(analysis: Analysis, folder: Path, effect_size: float | None = N
         files[f"tables/{name}.csv"] = to_csv(table)
         if name != "probes":  # A row for each head is data, and no table to read.
             text, (title, caption) = analysis.as_text(table), _TABLES[name]
-            files |= {f"tables/{name}.md": to_markdown(text), f"tables/{name}.tex": to_latex(text)}
+            files[f"tables/{name}.md"] = to_markdown(text)
+            files[f"tables/{name}.tex"] = to_latex(
+                for_paper(text, results.short_names.values()),
+                f"{title}: {analysis.outcome.title}. {caption}",
+            )
             shown.append(
                 {
                     "name": name,

@@ -1,14 +1,17 @@
 """A study's results, in one form whatever their source."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from analysis.errors import unknown
+from analysis.errors import AnalysisError, unknown
+from analysis.lengths import read_length
 
 SCORE_COLUMNS = [
     "run", "stage", "task", "length", "metric", "value", "category", "protocol", "headline",
@@ -80,6 +83,44 @@ class Results:
             if len(found) == 1:
                 return found[0]
         raise unknown("factor", name, self.design)
+
+    def find_level(self, factor: str, written: Any) -> Any:
+        text = str(written).strip()
+        readings = [text, text.casefold(), *map(str, filter(None, [read_length(text)]))]
+        for reading, level in product(readings, self.levels(factor)):
+            if reading in (str(level), str(level).casefold()):
+                return level
+        raise unknown(f"level of {factor} called", written, self.levels(factor))
+
+    def where(self, wanted: Mapping[str, Any]) -> "Results":
+        """The runs at these levels of some factors. The first level named is the reference."""
+        design = self.design.copy()
+        for name, levels in wanted.items():
+            factor, levels = self.find_factor(name), np.atleast_1d(np.array(levels, object))
+            found = dict.fromkeys(self.find_level(factor, level) for level in levels)
+            design[factor] = design[factor].cat.set_categories(pd.Index(found, dtype=object))
+        if (design := design.dropna()).empty:
+            raise AnalysisError("no run has all of those levels; name fewer factors with --where")
+        numbers = pd.Series(range(len(design)), design.index)
+
+        def by_run(table: pd.DataFrame) -> pd.DataFrame:
+            return table.reindex(numbers.index).reset_index(drop=True)
+
+        def renumbered(table: pd.DataFrame) -> pd.DataFrame:
+            if table.empty:
+                return table
+            table = table[table["run"].isin(numbers.index)].reset_index(drop=True)
+            return table.assign(run=table["run"].map(numbers))
+
+        return replace(
+            self,
+            design=by_run(design).apply(lambda column: column.cat.remove_unused_categories()),
+            runs=by_run(self.runs),
+            covariates=by_run(self.covariates),
+            scores=renumbered(self.scores),
+            probes=renumbered(self.probes),
+            load_curves=lambda: renumbered(self.curves),
+        )
 
     def label(self, levels: Any, factors: Sequence[str]) -> str:
         """`levels` is a row that has these factors."""

@@ -1,15 +1,15 @@
 """Everything that can be said about one outcome of a study, as DataFrames and figures."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import pandas as pd
 
-from analysis.errors import AnalysisError
+from analysis.errors import AnalysisError, unknown
 from analysis.factorial import Factorial
 from analysis.lengths import show_length
 from analysis.noise import adjusted
@@ -19,10 +19,13 @@ from analysis.power import seeds_needed
 from analysis.regression import fit
 from analysis.results import Results
 from analysis.signals import predictiveness, ranking, signal_points
+from analysis.sources import load
 from analysis.tables import as_text, decimals_for
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+Part = Literal["length", "category", "task"]
 
 
 class Analysis:
@@ -30,18 +33,25 @@ class Analysis:
 
     def __init__(
         self,
-        results: Results,
+        results: Results | str | Path,
         *,
         metric: str | None = None,
-        factors: Sequence[str] = (),
+        factors: str | Sequence[str] = (),
+        where: Mapping[str, Any] | None = None,
         formula: str | None = None,
         stage: str | None = None,
         length: int | str | None = None,
         category: str | None = None,
         task: str | None = None,
     ) -> None:
+        metric = metric or _response_of(formula)
+        if isinstance(factors, str):
+            factors = [name.strip() for name in factors.split(",") if name.strip()]
+        if not isinstance(results, Results):
+            results = load(results, factors, metric)
+        results = results.where(where) if where else results
         self.results, self.formula = results, formula or results.default_formula
-        selection = Selection(metric or response_of(formula), stage, length, category, task)
+        selection = Selection(metric, stage, length, category, task)
         self.outcome = select(results, selection)
         named = dict.fromkeys(map(results.find_factor, factors)) or results.design
         self.factors = [name for name in named if name in results.varied]
@@ -71,8 +81,10 @@ class Analysis:
         """The effect of each factor at each level of another."""
         return self.factorial.conditional()
 
-    def effects_by(self, part: Literal["length", "category", "task"]) -> pd.DataFrame:
+    def effects_by(self, part: Part) -> pd.DataFrame:
         """The effects for each length, category or task. The adjustment covers the whole table."""
+        if part not in get_args(Part):
+            raise unknown("way to split effects by", part, get_args(Part))
         tables = {
             name: self._effects(Factorial(outcome, self.factors)).assign(p_adjusted=float("nan"))
             for name, outcome in self._outcomes(self.outcome.selection, part)
@@ -123,7 +135,8 @@ class Analysis:
         own = {(stage, self.outcome.selection.length) for stage in self.outcome.rows["stage"]}
         for (stage, length), outcome in self.outcomes_by_length.items():
             if {(stage, length)} != own:
-                name = f"{'' if stage == 'final' else stage} {show_length(length)}".strip()
+                is_only_stage = stage == "final" or self.outcome.is_untrained
+                name = f"{'' if is_only_stage else stage} {show_length(length)}".strip()
                 name += "*" * outcome.is_beyond_training
                 rows = self.by_length[
                     (self.by_length["stage"] == stage) & (self.by_length["length"] == length)
@@ -204,7 +217,7 @@ class Analysis:
         return write_report(self, Path(folder), effect_size)
 
 
-def response_of(formula: str | None) -> str | None:
+def _response_of(formula: str | None) -> str | None:
     """The left side of a formula names the metric."""
     response = (formula or "").rpartition("~")[0].strip()
     return response if response not in ("", "value") else None

@@ -8,6 +8,9 @@ from typing import Any
 import pandas as pd
 from pylatexenc.latexencode import unicode_to_latex
 
+_WORKINGS = ("std_error", "p_value", "df", "seed_error", "item_error")
+_HEADINGS = {"ci_low": "95% interval", "p_adjusted": "adjusted p"}
+
 
 def decimals_for(values: pd.Series) -> int:
     """Enough to tell these values apart."""
@@ -69,20 +72,36 @@ def to_markdown(text: pd.DataFrame) -> str:
     return f"{row(text.columns)}{rule}\n" + "".join(map(row, text.to_numpy()))
 
 
-def to_latex(text: pd.DataFrame) -> str:
+def for_paper(text: pd.DataFrame, factors: Collection[str]) -> pd.DataFrame:
+    """Only what a reader needs, under plain headings, so that it fits a page."""
+    table = text.drop(columns=[name for name in _WORKINGS if name in text and name not in factors])
+    if "ci_low" in table:
+        table["ci_low"] = (table["ci_low"] + " to " + table.pop("ci_high")).replace(" to ", "")
+    if "term" in table and (table.groupby("term")["contrast"].nunique() == 1).all():
+        # With two levels to each factor, the main effects' rows say what they are.
+        table["contrast"] = table["contrast"].where(~table["contrast"].str.contains(r"\) x \("), "")
+    plain = {name: _HEADINGS.get(name, name.replace("_", " ")) for name in table}
+    return table.rename(columns={name: plain[name] for name in table if name not in factors})
+
+
+def to_latex(text: pd.DataFrame, comment: str = "") -> str:
     """It needs the booktabs package."""
 
     def cell(value: str) -> str:
         escaped = unicode_to_latex(" ".join(value.split()), unknown_char_warning=False)
         # After a line break, a bracket or star would be its argument. The default font has no bar.
         escaped = re.sub(r"^[\[*]", r"{\g<0>}", escaped).replace("|", r"\textbar{}")
-        return re.sub(r"^-(?=\d)", "$-$", escaped)
+        return re.sub(r"(?<![^ ])-(?=\d)", "$-$", escaped)
 
     head, *body = (" & ".join(map(cell, row)) + r" \\" for row in (text.columns, *text.to_numpy()))
     columns = "".join("r" if flag else "l" for flag in numeric_columns(text))
-    lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule", *body]
+    lines = [f"% {' '.join(comment.split())}"] if comment else []
+    lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule", *body]
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
 
 
 def numeric_columns(text: pd.DataFrame) -> list[bool]:
-    return [bool(column.str.fullmatch(r"(<?-?[\d.]+)?").all()) for _, column in text.items()]
+    return [
+        bool(column.str.fullmatch(r"(<?-?[\d.]+( to -?[\d.]+)?)?").all())
+        for _, column in text.items()
+    ]

@@ -65,7 +65,14 @@ def _report(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--out", metavar="DIR", help="default: ROOT/report, or ./report")
     parser.add_argument("--metric", help="default: the headline score")
-    parser.add_argument("--factors", metavar="A,B", help="default: all")
+    parser.add_argument("--factors", metavar="A,B", default="", help="default: all")
+    parser.add_argument(
+        "--where",
+        action="append",
+        default=[],
+        metavar="FACTOR=A,B",
+        help="keep only these levels, with the first as the reference",
+    )
     parser.add_argument("--formula", help="a regression, such as 'swa*gqa + qk'")
     parser.add_argument("--stage", help="default: each run's last")
     parser.add_argument("--length", help="default: the longest")
@@ -84,7 +91,10 @@ def _eval(parser: ArgumentParser) -> None:
         "model", metavar="MODEL", help="a stored stage, a transformers folder or a hub name"
     )
     parser.add_argument(
-        "words", nargs="*", metavar="KEY=VALUE", help="such as eval=ruler 'eval.lengths=[8k]'"
+        "words",
+        nargs="*",
+        metavar="MODEL | KEY=VALUE",
+        help="more models; settings such as eval=ruler 'eval.lengths=[8k]'",
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
 
@@ -130,6 +140,9 @@ def _prune(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--weights", action="store_true", help="also delete weights that no unfinished stage needs"
     )
+    parser.add_argument(
+        "--abandoned", action="store_true", help="also prune the stages of earlier settings"
+    )
     parser.add_argument("--dry-run", action="store_true", help="only say what would be freed")
 
 
@@ -139,7 +152,7 @@ _COMMANDS: dict[str, tuple[str, Callable[[ArgumentParser], None]]] = {
     "run": ("Run what a study lacks, then print its interaction table", _run),
     "status": ("Show what is queued, running, done, failed, diverged or dead", _status),
     "report": ("Write the HTML report, tables and figures", _report),
-    "eval": ("Score a stored checkpoint or a transformers model", _eval),
+    "eval": ("Score and compare stored checkpoints or transformers models", _eval),
     "inspect": ("Show a model's size, FLOPs and KV cache", _inspect),
     "export": ("Write a checkpoint as a transformers folder", _export),
     "tasks": ("Write our tasks for lm-eval's own command line", _tasks),
@@ -169,8 +182,10 @@ def parse(arguments: list[str]) -> Namespace:
     return parser.parse_args(arguments or ["--help"])
 
 
+def is_override(word: str) -> bool:
+    """Hydra reads `~key` as an override too. A path may hold an equals sign."""
+    return bool(re.search(r"=|^~(?!/)", word)) and not os.path.exists(word)  # noqa: PTH110
+
+
 def study_and_overrides(words: list[str]) -> tuple[str | None, list[str]]:
-    """Hydra reads `~key` as an override too."""
-    if not words or (re.search(r"=|^~(?!/)", words[0]) and not os.path.isfile(words[0])):  # noqa: PTH113
-        return None, words
-    return words[0], words[1:]
+    return (None, words) if not words or is_override(words[0]) else (words[0], words[1:])

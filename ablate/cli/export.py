@@ -12,7 +12,7 @@ from ablate.study.single import only_model, study_of
 def execute(options: Namespace) -> int:
     disable_progress_bar()
     given, folder = (
-        only_model(study_of(options.model, options.words, "none")),
+        only_model(study_of([options.model], options.words, "none")),
         Path(options.out).expanduser(),
     )
     name, error = export(given, folder.absolute(), options.dtype)

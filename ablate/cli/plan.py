@@ -61,8 +61,7 @@ def _plan(study: Study, card: Card, mfu: float) -> dict[str, Any]:
     if runtime.device != "cpu" and peak > 0.9 * card.memory_gb * 1e9:
         warnings.append(
             f"A process needs about {format_bytes(peak)}, and the card has {card.memory_gb} GB; "
-            "raise "
-            "runtime.processes or runtime.activation_checkpointing, or lower "
+            "raise runtime.processes or runtime.activation_checkpointing, or lower "
             "runtime.micro_batch_tokens."
         )
     return {

@@ -1,6 +1,7 @@
 """`ablate prune`."""
 
 from argparse import Namespace
+from pathlib import Path
 
 from ablate.cli.status import find_root
 from ablate.files import remove
@@ -9,11 +10,20 @@ from ablate.study.pruning import prunable
 
 
 def execute(options: Namespace) -> int:
-    paths = prunable(find_root(options.root), options.weights)
-    files = [file for path in paths for file in (path, *path.rglob("*")) if file.is_file()]
-    size = format_bytes(sum(file.stat().st_size for file in files))
+    root = find_root(options.root)
+    paths = prunable(root, options.weights, options.abandoned)
+    size = _size(paths)
+    more = _size(prunable(root, options.weights, with_abandoned=True)) - size
     if not options.dry_run:
         for path in paths:
             remove(path)
-    print(f"{'Would free' if options.dry_run else 'Freed'} {size}. Scores, items and curves stay.")
+    verb = "Would free" if options.dry_run else "Freed"
+    print(f"{verb} {format_bytes(size)}. Scores, items and curves stay.")
+    if more:
+        print(f"Stages of earlier settings hold {format_bytes(more)}; --abandoned frees that too.")
     return 0
+
+
+def _size(paths: list[Path]) -> int:
+    files = (file for path in paths for file in (path, *path.rglob("*")) if file.is_file())
+    return sum(file.stat().st_size for file in files)

@@ -7,8 +7,7 @@ import pandas as pd
 
 from ablate.cli.display import print_sentences, print_table
 from ablate.errors import require
-from analysis import Analysis, load
-from analysis.study import response_of
+from analysis import Analysis
 
 _MOST_ROWS = 40
 
@@ -24,13 +23,14 @@ def execute(options: Namespace) -> int:
         ),
         f"the report would replace its source, {source}; choose another --out",
     )
-    factors = [name.strip() for name in (options.factors or "").split(",") if name.strip()]
-    results = load(options.source, factors, options.metric or response_of(options.formula))
-    choices = {
-        name: getattr(options, name)
-        for name in ("metric", "formula", "stage", "length", "category", "task")
-    }
-    analysis = Analysis(results, factors=factors, **choices)
+    require(all("=" in rule for rule in options.where), "write --where as kv_heads=8,1")
+    rules = (rule.partition("=") for rule in options.where)
+    choices = ("metric", "factors", "formula", "stage", "length", "category", "task")
+    analysis = Analysis(
+        options.source,
+        where={factor.strip(): levels.split(",") for factor, _, levels in rules},
+        **{name: getattr(options, name) for name in choices},
+    )
     page = analysis.write_report(folder, options.effect_size)
     print_analysis(analysis)
     if options.effect_size is not None:

@@ -15,7 +15,7 @@ from evals.prompts import Prompter
 
 def execute(options: Namespace) -> int:
     study, folder = (
-        study_of(options.model, options.words, download=False),
+        study_of([options.model], options.words, download=False),
         Path(options.out).expanduser(),
     )
     require_new(folder)

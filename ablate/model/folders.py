@@ -32,3 +32,8 @@ def weight_files(folder: Path) -> list[Path]:
         names = shard_names(folder / SHARD_INDEX)
     paths = [folder / name for name in names]
     return paths if all(path.exists() for path in paths) else []
+
+
+def pruned(folder: Path) -> str:
+    """What to say of a stage's model folder that has lost its weights."""
+    return f"the weights in {folder} were pruned; to train them again, delete {folder.parent}"

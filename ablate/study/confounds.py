@@ -1,17 +1,20 @@
-"""Flaws of a design that are cheap to fix before it runs."""
+"""Flaws of a study that are cheap to fix before it runs."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
+from ablate.model.folders import is_ours, weight_files
 from ablate.spelling import format_length
+from ablate.study.root import MODEL, RESULT
 from ablate.study.stages import Training, Weights
 from ablate.study.study import Study
+from evals.sources.own_file import has_unused_rows
 
 _SIZE_TOLERANCE = 0.005
 
 
 def confounds(study: Study) -> list[str]:
-    checks = (_seeds, _twins, _windows, _sizes, _scoring)
+    checks = (_seeds, _twins, _windows, _warmups, _sizes, _scoring, _unused_rows, _pruned)
     return list(dict.fromkeys(line for check in checks for line in check(study)))
 
 
@@ -50,9 +53,18 @@ def _windows(study: Study) -> Iterator[str]:
             if window >= length:
                 yield (
                     f"A window of {format_length(window)} is inert in {stage.name} at "
-                    f"{format_length(length)}: "
-                    "it hides nothing there, so the model does not learn to live with it."
+                    f"{format_length(length)}: it hides nothing there, so the model does not "
+                    "learn to live with it."
                 )
+
+
+def _warmups(study: Study) -> Iterator[str]:
+    for stage in study.stages.values():
+        if isinstance(stage, Training) and stage.settings.warmup_steps >= stage.settings.steps:
+            yield (
+                f"{stage.name} ends after {stage.settings.steps} steps, within its warm-up of "
+                f"{stage.settings.warmup_steps}; lower {stage.kind}.warmup_steps."
+            )
 
 
 def _sizes(study: Study) -> Iterator[str]:
@@ -74,3 +86,24 @@ def _scoring(study: Study) -> Iterator[str]:
                 )
     if any(len(each) > 1 for each in protocols.values()):
         yield "Cells are scored under different protocols, and a report never compares those."
+
+
+def _unused_rows(study: Study) -> Iterator[str]:
+    tasks = (each.task for run in study.runs for each in run.evaluations[-1].item_sets)
+    for task in {(task.name, task.file, task.samples): task for task in tasks}.values():
+        if has_unused_rows(task):
+            yield (
+                f"{task.name} scores only the first {task.samples} rows of its file; shuffle "
+                "them, or raise its `samples`."
+            )
+
+
+def _pruned(study: Study) -> Iterator[str]:
+    root = study.root
+    needed = {parent for key, parent in study.parents.items() if not root.read(key, RESULT)}
+    folders = (root.stage(parent) / MODEL for parent in filter(None, needed))
+    if count := sum(is_ours(folder) and not weight_files(folder) for folder in folders):
+        yield (
+            f"New work follows from {count} stages whose weights were pruned, and fails unless "
+            "its outputs are stored; delete those stages' folders to train them again."
+        )

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from ablate.errors import require
 from ablate.files import write_record
 from ablate.study import checks, slurm
+from ablate.study.confounds import confounds
 from ablate.study.job import launchable, plan_jobs
 from ablate.study.launcher import Launch
 from ablate.study.locks import locked, require_shared_locks
@@ -35,8 +36,11 @@ def run_study(study: Study, detach: bool = False) -> dict[str, Status]:
     require(driver.is_on_slurm or not detach, "--detach needs hydra/launcher=submitit_slurm")
     if driver.is_on_slurm:
         require_shared_locks(study.root.path)
-    elif any(status.state not in SETTLED for status in driver.statuses().values()):
-        checks.require_devices(study, driver.runtime)
+    if any(status.state not in SETTLED for status in driver.statuses().values()):
+        if not driver.is_on_slurm:
+            checks.require_devices(study, driver.runtime)
+        for flaw in confounds(study):
+            log.warning("%s", flaw)
     prepare_data(study)
     write_record(study.root.path / STUDY, study.record())
     if detach:

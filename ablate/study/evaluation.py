@@ -120,9 +120,8 @@ class _Evaluator:
         if is_due and place.world.is_first:
             self._last_shown = time.monotonic()
             task = f"{item_set.task.name} at {format_length(item_set.length)}"
-            log.info(
-                "%s, scoring %s: %s, item %d/%d", place.label, stage.parent.name, task, done, total
-            )
+            after = "" if isinstance(stage.parent, Given) else f" after {stage.parent.name}"
+            log.info("%s, scoring%s: %s, item %d/%d", place.label, after, task, done, total)
             progress = {"done": sets_done + done / total, "of": len(stage.item_sets)}
             write_record(place.root.stage(stage.id) / PROGRESS, progress)
 

@@ -1,12 +1,14 @@
 """What a study reads, each thing under a fingerprint: tokenizers, corpora and evaluation items."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from ablate.data.config import Source, TokenizerConfig
 from ablate.data.readers import file_format, find_files
-from ablate.errors import require
+from ablate.errors import UsageError, require
+from ablate.model.config import ModelConfig
 from ablate.study.config import Eval, Start
 from ablate.study.keys import content_digest, key_of
 from ablate.study.outside import OutsideModel, open_outside
@@ -14,6 +16,7 @@ from evals.assets import Asset
 from evals.catalog import assets_of, resolve_tasks
 from evals.graders import Graders
 from evals.perplexity import KeyTokenRule
+from evals.sources.own_file import check_first_row
 from evals.task import Task
 
 TOY = "toy"
@@ -30,6 +33,22 @@ class Vocabulary:
         """By name, or as a checkpoint's copy."""
         file = Path(self.config.name, "tokenizer.json")
         return self.config.name == TOY or (file.is_file() and b'"<15=15>"' in file.read_bytes())
+
+    @cached_property
+    def size(self) -> int | None:
+        """Known ahead of time only for a tokenizer in a local folder."""
+        from tokenizers import Tokenizer
+
+        with suppress(Exception):  # The library raises nothing narrower.
+            return Tokenizer.from_file(f"{self.config.name}/tokenizer.json").get_vocab_size()
+        return None
+
+
+def require_room(tokens: int | None, model: ModelConfig | None) -> None:
+    if tokens and model and tokens > model.vocab_size:
+        raise UsageError(
+            f"the tokenizer has {tokens} tokens, more than model.vocab_size; set it to {tokens}"
+        )
 
 
 @dataclass(frozen=True)
@@ -137,7 +156,9 @@ class Inputs:
         if task.file:
             task = replace(task, file=self.path(task.file))
             paths.append(Path(str(task.file)))
-            if not paths[-1].is_file():
+            if paths[-1].is_file():
+                check_first_row(task)
+            else:
                 self.missing[f"eval.define.{task.name}.file: there is no file {task.file}"] = None
         rule = None
         if task.options.get("key_tokens"):

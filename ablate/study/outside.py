@@ -49,6 +49,7 @@ def open_outside(start: Start, download: bool) -> OutsideModel:
         except InexpressibleError as error:
             why_not_ours = str(error)
     files = folders.weight_files(folder)
+    require(files or not folders.is_ours(folder), folders.pruned(folder))
     if not files and start.trust_code and (files := sorted(folder.glob("pytorch_model*.bin"))):
         architecture, why_not_ours = None, "its weights are pickled"
     require(
@@ -101,9 +102,9 @@ def locate(start: Start, download: bool) -> Path:
         if folders.is_ours(folder) or (folder / _CONFIG).exists():
             return folder
     require(
-        not given.exists() and not given.is_absolute(),
-        f"{given} holds no model; give a transformers folder, or a stage that `ablate status` "
-        "lists",
+        not given.exists() and not given.is_absolute() and len(given.parts) <= 2,
+        f"{given} holds no model; give a transformers folder, or a stage's folder as `ablate "
+        "status --all` lists it",
     )
     folder = _hub_file(start, _CONFIG).parent
     if download and not folders.weight_files(folder):

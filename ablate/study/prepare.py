@@ -14,7 +14,7 @@ from ablate.data.tokenizer import Tokenizer
 from ablate.errors import require
 from ablate.files import atomically, read_record, remove_partial, write_record
 from ablate.spelling import format_length
-from ablate.study.inputs import TOY, Corpus, ItemSet, Vocabulary
+from ablate.study.inputs import TOY, Corpus, ItemSet, Vocabulary, require_room
 from ablate.study.key_tokens import key_span_finder
 from ablate.study.locks import locked
 from ablate.study.stages import Data, Evaluation, Stage, Training, Weights
@@ -116,11 +116,7 @@ class Preparer:
     def _tokenizer(self, stage: Weights) -> None:
         folder = self.data.tokenizer_folder(stage.vocabulary)
         _make_once(folder, lambda scratch: load_tokenizer(stage.vocabulary.config).save(scratch))
-        size = len(self.data.tokenizer(stage.vocabulary))
-        require(
-            not stage.model or size <= stage.model.vocab_size,
-            f"the tokenizer has {size} tokens, more than model.vocab_size; set it to {size}",
-        )
+        require_room(len(self.data.tokenizer(stage.vocabulary)), stage.model)
 
     def _items(self, item_set: ItemSet, evaluation: Evaluation) -> None:
         task, graders, path = item_set.task, evaluation.graders, self.data.items_file(item_set)

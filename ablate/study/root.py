@@ -104,7 +104,9 @@ class RunRoot:
         if assignment and assignment.is_live and parent_state in ("done", *BUSY):
             return Status("queued")
         if attempt and is_current:
-            return Status("dead", "its process ended without a result", log)
+            saved = max(self.stage(key).glob(f"{CHECKPOINTS}/step-*[0-9]"), default=None)
+            point = f"step {int(saved.name.removeprefix('step-'))}" if saved else "what it stored"
+            return Status("dead", f"it was stopped; running again goes on from {point}", log)
         if assignment and assignment.lost_job_log:
             return Status("dead", "its job ended before it began", assignment.lost_job_log)
         return Status("pending")

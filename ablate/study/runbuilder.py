@@ -12,7 +12,7 @@ from ablate.model.folders import is_ours
 from ablate.model.matching import match_parameters
 from ablate.study.composer import FROM_START, Composer, resolved
 from ablate.study.config import Config, Start
-from ablate.study.inputs import Inputs
+from ablate.study.inputs import Inputs, require_room
 from ablate.study.parsing import (
     Values,
     changed_model,
@@ -70,6 +70,7 @@ class RunBuilder:
             own = resolved(with_settings(self.composer.values(groups | FROM_START), settings))
             return self._started_config(own, start), None
         config = parse_config(values)
+        require_room(self.inputs.vocabulary(config.tokenizer).size, config.model)
         if not config.match.enabled:
             return config, None
         require(

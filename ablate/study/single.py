@@ -1,18 +1,33 @@
-"""A study of one model that exists already, for the commands that take a MODEL."""
+"""A study of models that exist already, for the commands that take a MODEL."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from ablate.errors import require
 from ablate.study.stages import Given
 from ablate.study.study import Study, load_study
 from ablate.study.studyfile import StudyFile
 
+MODEL_FACTOR = "start.model"
+
 
 def study_of(
-    model: str, overrides: Sequence[str], suite: str = "recall", download: bool = True
+    models: Sequence[str], overrides: Sequence[str], suite: str = "recall", download: bool = True
 ) -> Study:
-    settings = {"start": {"model": model.replace("${", "\\${")}, "extend": {"enabled": False}}
-    file = StudyFile("eval", groups={"eval": suite}, settings=settings)
+    """The model is a factor, so that a root's tables name and keep each one that it has scored."""
+    for model in models:
+        require(
+            not model.endswith((".yaml", ".yml")),
+            f"{model} is not a model; to use a study's tasks, save its `eval` section as "
+            "eval/mine.yaml, and add eval=mine",
+        )
+    file = StudyFile(
+        "eval",
+        Path.cwd(),
+        groups={"eval": suite},
+        settings={"extend": {"enabled": False}},
+        sweep={"factors": {MODEL_FACTOR: [model.replace("${", "\\${") for model in models]}},
+    )
     return load_study(file, overrides, download=download)
 
 

@@ -20,7 +20,7 @@ from ablate.study.parsing import (
 from ablate.study.root import RunRoot
 from ablate.study.run import Run, run_record, stage_record
 from ablate.study.runbuilder import Draft, RunBuilder
-from ablate.study.stages import Stage, Training, Weights
+from ablate.study.stages import Stage, Training
 from ablate.study.studyfile import StudyFile
 from ablate.study.sweep import STUDY_WIDE, Cell
 
@@ -105,7 +105,7 @@ def load_study(
     drafts = [builder.draft(cell, seed) for seed in seeds for cell in cells]
     lenient = builder.lenient()
     earlier_drafts = list(_earlier_drafts(root, drafts, lenient))
-    lengths = _trained_lengths([draft.chain for draft in (*drafts, *earlier_drafts)])
+    lengths = _trained_lengths([*drafts, *earlier_drafts]) or _given_length(drafts)
     runs, earlier = [builder.finished(draft, lengths) for draft in drafts], []
     for draft in earlier_drafts:
         with suppress(UsageError):
@@ -115,10 +115,15 @@ def load_study(
     return Study(name, root, composer, builder.inputs, runs, earlier)
 
 
-def _trained_lengths(chains: list[list[Weights]]) -> tuple[int, ...]:
-    trained = {s.settings.length for chain in chains for s in chain if isinstance(s, Training)}
-    given = min(chain[0].trained_length or _LONGEST_DEFAULT_LENGTH for chain in chains)
-    return tuple(sorted(trained)) or (min(given, _LONGEST_DEFAULT_LENGTH),)
+def _trained_lengths(drafts: list[Draft]) -> tuple[int, ...]:
+    stages = (stage for draft in drafts for stage in draft.chain)
+    return tuple(sorted({stage.settings.length for stage in stages if isinstance(stage, Training)}))
+
+
+def _given_length(drafts: list[Draft]) -> tuple[int, ...]:
+    """The longest that every given model was trained at."""
+    lengths = filter(None, (draft.chain[0].trained_length for draft in drafts))
+    return (min([*lengths, _LONGEST_DEFAULT_LENGTH]),)
 
 
 def _earlier_drafts(root: RunRoot, asked: list[Draft], builder: RunBuilder) -> Iterator[Draft]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ablate.errors import require
-from ablate.model.folders import weight_files
+from ablate.model.folders import pruned, weight_files
 from ablate.study.prepare import DataRoot
 from ablate.study.root import MODEL, RunRoot
 from ablate.study.stages import Given, Weights
@@ -28,8 +28,5 @@ class Workplace:
         if isinstance(stage, Given):
             return stage.outside.folder
         folder = self.root.stage(stage.id) / MODEL
-        require(
-            weight_files(folder),
-            f"the weights of {stage.id} were pruned; to train them again, delete {folder.parent}",
-        )
+        require(weight_files(folder), pruned(folder))
         return folder

@@ -35,8 +35,8 @@ FIGURES = {
         effects.interactions,
         "Interactions",
         "Parallel lines mean that two factors add up. Each panel averages over the settings of "
-        "the other factors that all its points share. Bars are 95% intervals of the means; "
-        "differences are known better where cells share seeds and items.",
+        "the other factors that all its points share. Bars are 95% intervals of each point's "
+        "distance from its panel's mean, so what seeds and items add to all points is left out.",
     ),
     "forest": Plot(
         effects.forest,
@@ -51,7 +51,8 @@ FIGURES = {
     "depths": Plot(
         cells.depths,
         "By length and depth",
-        "Mean over the items whose answer lies at that depth; 0% is the start of the context.",
+        "Mean over the items whose answer lies at that depth, less the differences between tasks. "
+        "0% is the start of the context.",
     ),
     "pareto": Plot(
         cells.pareto,

@@ -45,18 +45,26 @@ def lengths(analysis: Analysis) -> Figure | None:
     return add_legend(figure)
 
 
-def depths(analysis: Analysis) -> Figure | None:
-    stages = set(analysis.outcome.rows["stage"])
+def depth_means(analysis: Analysis) -> pd.DataFrame:
+    """By run, length and depth. Each task is centred, since depths hold different mixes of them."""
+    stages, place = set(analysis.outcome.rows["stage"]), ["run", "length"]
     parts = [
-        outcome.items.dropna(subset="depth")[["run", "length", "depth", "value"]]
+        outcome.items.dropna(subset="depth")[[*place, "task", "metric", "depth", "value"]]
         for (stage, _), outcome in analysis.outcomes_by_length.items()
         if stage in stages and len(outcome.items)
     ]
     if not sum(map(len, parts)):
-        return None
-    items = pd.concat(parts)
+        return pd.DataFrame()
+    items = pd.concat(parts, ignore_index=True)
+    own_task = items.groupby([*place, "task", "metric"], observed=True)["value"].transform("mean")
+    items["value"] += items.groupby(place)["value"].transform("mean") - own_task
     items["depth"] = (items["depth"] * _DEPTH_BINS).round() / _DEPTH_BINS
-    means = items.groupby(["run", "length", "depth"], as_index=False)["value"].mean()
+    return items.groupby([*place, "depth"], as_index=False)["value"].mean()
+
+
+def depths(analysis: Analysis) -> Figure | None:
+    if (means := depth_means(analysis)).empty:
+        return None
     cells = list(by_cell(analysis, means))
     shown = cells[:MOST_NAMED_CELLS]
     figure, grid = panels(len(shown), 4, (2.5, 2.5))

@@ -22,16 +22,16 @@ def interactions(analysis: Analysis) -> Figure | None:
     for axes, pair in zip(grid, pairs, strict=True):
         across, *apart = sorted(pair, key=lambda name: -len(results.levels(name)))
         means, levels = analysis.factorial.means(pair), results.levels(across)
+        means["margin"] = analysis.factorial.margins(pair)
         lines = list(means.groupby(apart[0], observed=True)) if apart else [("", means)]
         for place, ((level, rows), colour, marker) in enumerate(
             zip(lines, cycle(COLOURS), cycle(MARKERS))
         ):
             x = rows[across].cat.codes + 0.08 * (place / len(lines) - 0.5)
-            margin = rows[["ci_low", "ci_high"]].sub(rows["mean"], axis=0).abs().T
             axes.errorbar(
                 x,
                 rows["mean"],
-                margin,
+                rows["margin"],
                 color=colour,
                 marker=marker,
                 markersize=4,

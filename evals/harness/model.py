@@ -74,6 +74,5 @@ class HarnessModel(TemplateLM):
         if max(lengths, default=0) > self.max_length:
             raise TaskError(
                 f"an lm-eval request has {max(lengths)} tokens, over the model's "
-                f"{self.max_length}; "
-                "choose a shorter task for eval.lm_eval"
+                f"{self.max_length}; choose a shorter task for eval.lm_eval"
             )

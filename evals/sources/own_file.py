@@ -25,6 +25,19 @@ def _records(request: Request) -> Iterator[Record]:
         yield Record(**{**vars(record), "demos": demos})
 
 
+def check_first_row(task: Task) -> None:
+    """Raises if the file does not fit the task. The other rows are checked as items are built."""
+    next(_records(Request(task, 0, Path())), None)
+
+
+def has_unused_rows(task: Task) -> bool:
+    if not task.file or task.kind == "perplexity" or not Path(task.file).is_file():
+        return False
+    with Path(task.file).open("rb") as lines:
+        rows = (line for line in lines if line.strip())
+        return any(islice(rows, task.shots + task.samples, None))
+
+
 def _record(task: Task, row: Row, path: Path, number: int) -> Record:
     def refuse(problem: str) -> TaskError:
         return TaskError(f"{path}, line {number}: {problem}")
@@ -50,6 +63,11 @@ def _record(task: Task, row: Row, path: Path, number: int) -> Record:
         answers = _as_text(answers if isinstance(answers, list) else [answers])
         if answers is None:
             raise refuse("`answers` must be a text or a list of texts, none of them empty")
+    lacking = placeholders(task.template + task.cue) - {*fields, "context", "demos"}
+    if lacking and task.kind != "perplexity":
+        raise refuse(
+            f"the template uses {{{min(lacking)}}}, which this row lacks; change one of them"
+        )
     depth = fields.get("depth")
     if depth is not None and not (isinstance(depth, int | float) and 0 <= depth <= 1):
         raise refuse(f"`depth` must be a number from 0 to 1, not {depth!r}")

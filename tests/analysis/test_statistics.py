@@ -9,7 +9,9 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.power import TTestPower
 
-from analysis import Analysis, Results, load
+from analysis import Analysis, AnalysisError, Results, load
+from analysis.figures.cells import depth_means
+from analysis.results import score_table
 from analysis.sources.olmpool import TABLE
 from tests.analysis.simulation import PLANTED, simulated
 
@@ -73,7 +75,7 @@ def test_one_seed_gives_no_significance_however_many_items_agree():
     analysis = Analysis(simulated(np.random.default_rng(0), seeds=1, clusters=500))
     assert analysis.effects["item_error"].between(0.1, 2).all()
     assert analysis.effects[["std_error", "ci_low", "p_value", "p_adjusted"]].isna().all(axis=None)
-    assert "seed noise is unknown" in " ".join(analysis.caveats())
+    assert "noise is unknown" in " ".join(analysis.caveats())
 
 
 def test_rows_of_one_question_count_once():
@@ -211,3 +213,31 @@ def test_olmpool_gives_the_published_fits(analyse):
         assert (interaction["estimate"], interaction["std_error"]) == pytest.approx(
             (-6.109, 3.016), abs=0.0005
         )
+
+
+def test_choosing_levels_is_analysing_a_table_without_the_others(analyse):
+    table = noisy({"a": "xyz", "b": [8192, 4096]}, 3)
+    chosen = analyse(table, where={"a": ["Z", "x"], "b": ["8k", 4096]})
+    without = analyse(table[table["a"] != "y"].sort_values("a", ascending=False, kind="stable"))
+    pd.testing.assert_frame_equal(chosen.effects, without.effects)
+    assert analyse(table, where={"a": "y"}).factors == ["b"]
+    with pytest.raises(AnalysisError, match="no level of a called w"):
+        analyse(table, where={"a": "w"})
+
+
+def test_tasks_that_lie_at_different_depths_feign_no_effect_of_depth():
+    results = simulated(np.random.default_rng(0), seeds=1, clusters=2, rows=1)
+    easy = results.items.assign(value=90.0, depth=np.tile([0, 0.4], 8))
+    hard = results.items.assign(value=10.0, depth=np.tile([0.4, 1], 8), task="hard")
+    items = pd.concat([easy, hard]).astype({"task": "category"})
+    scores = score_table(pd.concat([results.scores, results.scores.assign(task="hard")]))
+    analysis = Analysis(replace(results, scores=scores, load_items=lambda: items))
+    assert set(depth_means(analysis)["value"]) == {50}
+
+
+def test_runs_whose_contexts_were_cut_differently_are_named():
+    results = simulated(np.random.default_rng(0), seeds=1)
+    for cuts, is_named in (([3] * 8, False), ([3] * 7 + [2], True)):
+        scores = results.scores.assign(items=9, truncated=5, lost_answers=cuts)
+        caveats = " ".join(Analysis(replace(results, scores=scores)).caveats())
+        assert ("cut contexts differently" in caveats) == is_named

@@ -123,6 +123,8 @@ sweep:
     assert r"\${\textbackslash}x\$ 5\% \textbar{} \&" in (report / "tables/cells.tex").read_text()
     assert r"\<script\>a\</script\> \$\\x\$ 5% \| \&" in (report / "tables/cells.md").read_text()
 
+    one = ablate("report", "runs/odd", "--where", f"it's <b>={markup}", "--out", "one").out
+    assert formula not in one
     ablate("report", report / "results.csv", "--out", "second")
     first, second = (pd.read_csv(f"{name}/effects.csv") for name in ("first", "second"))
     columns = ["term", "contrast", "estimate", "seed_error"]
@@ -130,12 +132,14 @@ sweep:
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_a_table_of_symbols_compiles_in_latex(tmp_path):
-    table = pd.DataFrame({"θ_1": ["[a]", "*é", r"≥ 5% & \x ^~#{$", "<0.001"], "mean": "-1.5"})
+def test_latex_tables_compile_with_any_symbol_and_fit_a_page(tmp_path):
+    symbols = pd.DataFrame({"θ_1": ["[a]", "*é", r"≥ 5% & \x ^~#{$", "<0.001"], "mean": "-1.5"})
+    Analysis("olmpool", factors="swa, gqa, qk").write_report(tmp_path)
     start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
-    (tmp_path / "paper.tex").write_text(start + to_latex(table) + r"\end{document}")
-    subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper"], cwd=tmp_path, check=True)
-    assert (tmp_path / "paper.pdf").exists()
+    end = r"\par\noindent\input{tables/effects}\end{document}"
+    (tmp_path / "paper.tex").write_text(start + to_latex(symbols) + end)
+    log = subprocess.check_output(["pdflatex", "-interaction=nonstopmode", "paper"], cwd=tmp_path)
+    assert b"Overfull" not in log
 
 
 def test_a_report_never_replaces_a_users_file(ablate):

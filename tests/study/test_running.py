@@ -6,7 +6,6 @@ import torch
 
 from ablate.infer.engine import Engine
 from ablate.study import training
-from analysis import Analysis, load
 from tests.studies import outcomes, start
 
 SWEEP = ("micro", "model.kv_heads=2,1", "model.window_ratio=0,0.5")
@@ -119,6 +118,30 @@ def test_pruning_keeps_results_and_what_unfinished_stages_need(ablate):
     assert ablate("run", "micro").out == table
 
 
+def test_pruned_weights_are_named_by_plan_and_by_export(ablate):
+    ablate("run", "micro")
+    ablate("prune", "runs/micro", "--weights")
+    assert "2 stages whose weights were pruned" in ablate("plan", "micro", "eval.samples=30").out
+    assert "were pruned" in ablate("export", ablate.stage("extend"), "out", code=2).err
+
+
+def test_a_stopped_run_says_where_it_goes_on_and_is_pruned_only_once_abandoned(ablate, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(training, "_save_model", interrupt)
+        ablate("run", "micro", code=130)
+    assert "goes on from step 8" in ablate("status").out
+    checkpoints = ablate.stage("pretrain") / "checkpoints"
+    ablate("prune", "runs/micro", "--abandoned")
+    ablate("run", "micro", "pretrain.lr=0.02")
+    assert "--abandoned frees" in ablate("prune", "runs/micro").out
+    assert checkpoints.exists()
+    ablate("prune", "runs/micro", "--abandoned")
+    assert not checkpoints.exists()
+
+
 def test_stepped_extension_uptraining_probes_and_speed(ablate):
     study = ablate.study(
         "everything",
@@ -152,7 +175,7 @@ def test_a_stored_checkpoint_its_export_and_a_copy_score_as_in_their_study(ablat
     shutil.copytree("exported", "copied")
     for model in (ablate.stage("extend"), "exported", "copied"):
         reply = ablate("eval", model, *options)
-        assert reply.json == expected
+        assert reply.json == [{"start.model": str(model)} | row for row in expected]
     assert "Launching" not in reply.err
 
 
@@ -198,19 +221,3 @@ sweep:
     table = ablate("run", study).out
     assert "1 vs 2" in table
     assert ablate("run", study, "extend.length=64").out == table
-
-
-def test_checkpoints_are_compared_on_their_items_without_seeds(ablate):
-    ablate("run", "micro", "seed=0,1")
-    first, second = ablate.folder.glob("runs/micro/stages/extend-*")
-    text = f"""
-extend: {{enabled: false}}
-eval: {{lengths: [64], samples: 60}}
-sweep: {{factors: {{checkpoint: {{a: {{start.model: {first}}}, b: {{start.model: {second}}}}}}}}}
-"""
-    (ablate.folder / "two.yaml").write_text(text + "wandb: {mode: disabled}")
-    assert not ablate("plan", "two.yaml", "--json").json["warnings"]
-    ablate("run", "two.yaml")
-    [effect] = Analysis(load("runs/two"), metric="answer_log_likelihood").effects.itertuples()
-    assert effect.seed_error == 0
-    assert effect.std_error == effect.item_error > 0

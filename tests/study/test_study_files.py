@@ -3,6 +3,7 @@ from dataclasses import asdict
 
 import pytest
 
+from ablate.data.tokenizer import Tokenizer
 from ablate.study.bundled import SWEEPS, names_in
 from ablate.study.config import Config
 from ablate.study.parsing import flattened
@@ -175,3 +176,22 @@ def test_what_the_gpus_cannot_run_is_refused_before_any_work(
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     assert message in ablate("run", "micro", "runtime.device=auto", *overrides, code=2).err
     assert not (ablate.folder / "runs").exists()
+
+
+def test_plan_and_run_name_a_warm_up_that_never_ends_and_rows_that_go_unscored(ablate):
+    (ablate.folder / "t.jsonl").write_text(
+        '{"context": "c", "question": "q", "answer": "a"}\n' * 13
+    )
+    task = ("eval.define.mine.file=t.jsonl", "eval.lengths=[64]")
+    study = ("micro", *task, "extend.warmup_steps=200")
+    for text in (ablate("plan", *study).out, ablate("run", *study).err):
+        assert "ends after 4 steps, within its warm-up of 200" in text
+        assert "only the first 12 rows" in text
+    assert not ablate("plan", "micro", *task, "eval.samples=13", "--json").json["warnings"]
+
+
+def test_plan_reads_a_local_tokenizer_and_a_tasks_first_row(ablate):
+    Tokenizer.of_bytes([f"<{n}>" for n in range(400)]).save(ablate.folder / "mine")
+    assert "set it to" in ablate("plan", "micro", "tokenizer.name=mine", code=2).err
+    (ablate.folder / "t.jsonl").write_text('{"context": "c", "query": "q", "answer": "a"}')
+    assert "uses {question}" in ablate("plan", "micro", "eval.define.t.file=t.jsonl", code=2).err

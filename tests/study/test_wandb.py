@@ -133,7 +133,7 @@ def test_steps_that_are_replayed_from_a_checkpoint_keep_their_new_values(
         for later in ablate.stage("pretrain").glob("checkpoints/step-*[67]"):
             shutil.rmtree(later)
         assert "resuming at step 5" in command("run", *study, url=url)
-    rows = map(json.loads, (ablate.stage("pretrain") / "metrics.jsonl").read_text().split("\n")[1:])
+    rows = map(json.loads, (ablate.stage("pretrain") / "metrics.jsonl").read_text().splitlines())
     logged = [(row["step"], row["loss"]) for row in rows]
     assert logged[5:7] == [(6, 99), (7, 99)]
     if is_online:
