@@ -37,10 +37,11 @@ class _Stratum:
         """Pooled, unless the cells that carry the weights are noisier than the rest."""
         degrees, is_seen = self.run_degrees.sum(), self.run_degrees > TINY
         pooled = self.residuals @ self.residuals / degrees
-        by_run = np.where(is_seen, self.residuals**2 / np.maximum(self.run_degrees, TINY), pooled)
+        by_run = is_seen * self.residuals**2 / np.maximum(self.run_degrees, TINY)
         shares = weights**2 / np.maximum((weights**2).sum(1, keepdims=True), TINY)
         by_cell = (shares * by_run) @ cells
-        mean_square = np.maximum(pooled, by_cell.sum(1))
+        # A cell of one run shows no noise of its own, so it is taken to have the pooled.
+        mean_square = np.maximum(pooled, by_cell.sum(1) + pooled * (shares @ ~is_seen))
         welch = (by_cell**2 / (self.run_degrees @ cells + _PRIOR_DEGREES)).sum(1)
         spread = np.maximum(mean_square**2 / degrees, welch)
         return scale * degrees * mean_square, (scale * degrees) ** 2 * spread

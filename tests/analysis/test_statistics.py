@@ -241,3 +241,10 @@ def test_runs_whose_contexts_were_cut_differently_are_named():
         scores = results.scores.assign(items=9, truncated=5, lost_answers=cuts)
         caveats = " ".join(Analysis(replace(results, scores=scores)).caveats())
         assert ("cut contexts differently" in caveats) == is_named
+
+
+def test_a_cell_of_one_run_has_the_pooled_interval(analyse):
+    table = noisy({"a": "xyz"}, 5).head(11).assign(seed=range(11))
+    model = smf.ols("value ~ 0 + a", table).fit()
+    cell = analyse(table).cells.iloc[-1]
+    assert [cell["ci_low"], cell["ci_high"]] == pytest.approx(list(model.conf_int().iloc[-1]))
