@@ -58,6 +58,7 @@ def from_sheet(
         )
     known = known.rename(columns={theirs: ours for ours, theirs in SHARING.items()})
     run = _run_numbers(others[chosen], known, path)
+    _require_no_stray_level(others[chosen].drop(columns=named), known, path)
     first = ~run.duplicated()
     scores = _scores(sheet, known.assign(run=run), measures, metric, path)
     runs = pd.DataFrame({"state": "done"}, range(first.sum())).reindex(columns=RUN_COLUMNS)
@@ -125,7 +126,7 @@ def _require_no_stray_level(levels: pd.DataFrame, known: pd.DataFrame, path: Pat
         if len(counts) > 2 and counts.iloc[-1] == 1 and counts.iloc[-2] > 2:
             raise AnalysisError(
                 f"{path}, line {(column == counts.index[-1]).idxmax()}: no other row has {name}="
-                f"{counts.index[-1]!r}; correct it, or remove the row"
+                f"{counts.index[-1]!r}; correct it, or confirm it by naming the factors in --factors"
             )
 
 
@@ -135,7 +136,6 @@ def _run_numbers(levels: pd.DataFrame, known: pd.DataFrame, path: Path) -> pd.Se
             raise AnalysisError(
                 f"{path}, line {line}: {name} is empty; write its level, such as none"
             )
-    _require_no_stray_level(levels, known, path)
     keys = [levels[name] for name in levels] + [known[name] for name in known.filter(["seed"])]
     place = [known[name] for name in PLACE if name in known]
     repeat = levels.groupby([*keys, *place], dropna=False, sort=False).cumcount()

@@ -246,5 +246,5 @@ def test_runs_whose_contexts_were_cut_differently_are_named():
 def test_a_cell_of_one_run_has_the_pooled_interval(analyse):
     table = noisy({"a": "xyz"}, 5).head(11).assign(seed=range(11))
     model = smf.ols("value ~ 0 + a", table).fit()
-    cell = analyse(table).cells.iloc[-1]
+    cell = analyse(table, factors=["a"]).cells.iloc[-1]
     assert [cell["ci_low"], cell["ci_high"]] == pytest.approx(list(model.conf_int().iloc[-1]))
