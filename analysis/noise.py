@@ -71,12 +71,16 @@ class Noise:
 
     def _item_variance(self, weights: Array) -> tuple[Array, Array]:
         """What every seed shares of the item noise. The rest is in the seed variance already."""
-        influence, seeds = self._outcome.influence, self._seeds.T.toarray().astype(bool)
-        variance = ((weights @ influence) ** 2).sum(1)
+        table, seeds = self._outcome.influence, self._seeds.T.toarray().astype(bool)
+        influence, tasks = table.to_numpy(float), indicators(table.columns.get_level_values(0))
+        by_task = (weights @ influence) ** 2 @ tasks
         if len(seeds) > 1:
-            own = sum(((weights[:, runs] @ influence[runs]) ** 2).sum(1) for runs in seeds)
-            variance = np.maximum(variance - own, 0) * len(seeds) / (len(seeds) - 1)
-        return variance, variance**2 / max(influence.shape[1] - 1, 1)
+            own = sum((weights[:, runs] @ influence[runs]) ** 2 for runs in seeds) @ tasks
+            by_task = (by_task - own) * len(seeds) / (len(seeds) - 1)
+        variance, parts = np.maximum(by_task.sum(1), 0), np.maximum(by_task, 0)
+        # A task of few clusters leaves few degrees of freedom, however many the others have.
+        shares = parts / np.maximum(parts.sum(1, keepdims=True), TINY**2)
+        return variance, variance**2 * (shares**2 / np.maximum(tasks.sum(0) - 1, 1)).sum(1)
 
     def estimate(self, weights: Array) -> pd.DataFrame:
         """A row for each row of weights on the runs. A row of NaN cannot be estimated."""
@@ -86,7 +90,9 @@ class Noise:
             degrees = (seed + item) ** 2 / (seed_spread + item_spread)
         table = intervals(weights @ self._values, np.sqrt(seed + item), degrees)
         if self._outcome.is_untrained:
-            exact = [_sign_flip_p(row) for row in weights @ self._outcome.contributions]
+            exact = [
+                _sign_flip_p(row) for row in weights @ self._outcome.contributions.to_numpy(float)
+            ]
             table["p_value"] = np.fmax(table["p_value"], exact).where(table["std_error"].notna())
         has_items = self._outcome.influence.shape[1] > 0
         return table.assign(

@@ -91,21 +91,19 @@ class Outcome:
         return items.assign(share=items["share"] * items["weight"] / total)
 
     @cached_property
-    def influence(self) -> Any:
-        """Runs by clusters. A row's squares sum to the variance of that value over new items."""
+    def influence(self) -> pd.DataFrame:
+        """Runs by task and cluster. A row's squares sum to its value's variance over new items."""
         if self.items.empty:
-            return np.zeros((len(self.values), 0))
+            return pd.DataFrame(index=self.values.index)
         table = self._by_cluster(self.items["value"] - self.items["mean"])
         tasks = table.columns.codes[0]
         clusters = np.bincount(tasks)[tasks]
-        return table.to_numpy() * np.sqrt(clusters / np.maximum(clusters - 1, 1))
+        return table * np.sqrt(clusters / np.maximum(clusters - 1, 1))
 
     @cached_property
-    def contributions(self) -> Any:
-        """Runs by clusters. A row sums to that run's value."""
-        if self.items.empty:
-            return self.influence
-        return self._by_cluster(self.items["value"]).to_numpy()
+    def contributions(self) -> pd.DataFrame:
+        """Runs by task and cluster. A row sums to that run's value."""
+        return self.influence if self.items.empty else self._by_cluster(self.items["value"])
 
     def _by_cluster(self, values: pd.Series) -> pd.DataFrame:
         keys = [self.items[key] for key in ("run", "task", "cluster")]

@@ -15,9 +15,10 @@ _PRIOR_DEGREES = 2
 
 
 def indicators(labels: Any) -> Any:
-    """Runs by groups."""
+    """A row for each label, with a one in its group's column."""
     codes = pd.factorize(labels, use_na_sentinel=False)[0]
-    return sparse.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
+    shape = (len(codes), codes.max(initial=-1) + 1)
+    return sparse.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)), shape)
 
 
 def within(cells: Any, columns: Array) -> Array:

@@ -126,7 +126,7 @@ def _require_no_stray_level(levels: pd.DataFrame, known: pd.DataFrame, path: Pat
         if len(counts) > 2 and counts.iloc[-1] == 1 and counts.iloc[-2] > 2:
             raise AnalysisError(
                 f"{path}, line {(column == counts.index[-1]).idxmax()}: no other row has {name}="
-                f"{counts.index[-1]!r}; correct it, or confirm it by naming the factors in --factors"
+                f"{counts.index[-1]!r}; correct it, or name the factors with --factors"
             )
 
 

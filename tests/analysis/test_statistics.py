@@ -248,3 +248,14 @@ def test_a_cell_of_one_run_has_the_pooled_interval(analyse):
     model = smf.ols("value ~ 0 + a", table).fit()
     cell = analyse(table, factors=["a"]).cells.iloc[-1]
     assert [cell["ci_low"], cell["ci_high"]] == pytest.approx(list(model.conf_int().iloc[-1]))
+
+
+def test_tasks_add_their_item_noise_with_welchs_degrees_of_freedom():
+    random = np.random.default_rng(0)
+    many, few = random.normal(0, 1, 50), random.normal(0, 9, 3)
+    one, other = (two_checkpoints(0 * each, each).results for each in (many, -few))
+    items = pd.concat([one.items, other.items.assign(task="few")]).astype({"task": "category"})
+    scores = score_table(pd.concat([one.scores, other.scores.assign(task="few")]))
+    effect = Analysis(replace(one, scores=scores, load_items=lambda: items)).effects.iloc[0]
+    welch = stats.ttest_ind(many, few, equal_var=False)
+    assert list(effect[["df", "p_value"]]) == pytest.approx([welch.df, welch.pvalue])
