@@ -1,7 +1,7 @@
 """Translate between our architecture and the transformers classes that express it exactly."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ablate.model.config import ModelConfig, Rope
@@ -101,9 +101,22 @@ def transformers_weight_name(name: str, config: ModelConfig) -> str:
 
 
 def to_transformers_config(config: ModelConfig) -> dict[str, Any]:
-    """Keywords for `AutoConfig.for_model`."""
-    config = config.effective()
-    model_type, family = _family_for(config)
+    """Keywords for `AutoConfig.for_model`. A class fits if they read back as the same model, so
+    none can drop an axis that it has never heard of."""
+    local_rope = config.local_rope and _plain(config.local_rope)
+    config = replace(config, rope=_plain(config.rope), local_rope=local_rope).effective()
+    for model_type in FAMILIES:
+        if from_transformers_config(options := _options(config, model_type)) == config:
+            return options
+    raise InexpressibleError("no transformers class has this architecture")
+
+
+def _plain(rope: Rope) -> Rope:
+    return replace(rope, original_length=None) if rope.scaling in ("none", "linear") else rope
+
+
+def _options(config: ModelConfig, model_type: str) -> dict[str, Any]:
+    family = FAMILIES[model_type]
     options = {theirs: getattr(config, ours) for ours, theirs in _FIELDS.items()}
     options |= {"model_type": model_type, "head_dim": config.head_dim, "pad_token_id": None}
     options["rope_parameters"] = _rope_to_transformers(config.rope)
@@ -121,18 +134,6 @@ def to_transformers_config(config: ModelConfig) -> dict[str, Any]:
     if model_type == "qwen3":
         options["use_sliding_window"] = bool(config.windowed_layers)
     return options
-
-
-def _family_for(config: ModelConfig) -> tuple[str, Family]:
-    for model_type, family in FAMILIES.items():
-        if (
-            (family.qk_norm, family.norm_order) == (config.qk_norm, config.norm_order)
-            and family.has_latent == bool(config.latent_rank)
-            and (family.has_windows or not config.windowed_layers)
-            and (family.has_rope_per_layer_type or config.local_rope is None)
-        ):
-            return model_type, family
-    raise InexpressibleError("no transformers class has this mix of norms, windows and RoPE")
 
 
 def from_transformers_config(options: dict[str, Any]) -> ModelConfig:

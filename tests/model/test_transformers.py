@@ -6,7 +6,11 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from ablate.model.attention.blockwise import blockwise_attention
 from ablate.model.config import ModelConfig, Rope
-from ablate.model.families import InexpressibleError, from_transformers_config
+from ablate.model.families import (
+    InexpressibleError,
+    from_transformers_config,
+    to_transformers_config,
+)
 from ablate.model.weights import from_transformers, to_transformers
 from tests.reference import lively_model, logits, random_tokens
 
@@ -104,6 +108,12 @@ def test_a_yarn_factor_holds_whatever_the_maximum_length(longest):
     options = {"rope_parameters": rope | {"rope_theta": 1e4}, "max_position_embeddings": longest}
     config = from_transformers_config(AutoConfig.for_model("llama", **SMALL, **options).to_dict())
     assert config.rope == Rope(1e4, "yarn", 8, 8192)
+
+
+def test_an_unused_rope_setting_does_not_cost_the_stock_class():
+    assert (
+        to_transformers_config(ModelConfig(rope=Rope(original_length=64)))["model_type"] == "llama"
+    )
 
 
 def test_a_feature_they_lack_is_never_dropped():
