@@ -56,19 +56,21 @@ def _noise(analysis: Analysis) -> Iterator[str]:
         yield (
             f"The effects are the coefficients of {analysis.formula}, each at the reference levels."
         )
-    if analysis.formula and analysis.seeds < 2:
-        yield (
-            "Without repeated seeds, seed noise is unknown. The intervals come from what the "
-            "formula leaves unexplained, and take the runs to be independent."
-        )
+    if analysis.outcome.is_untrained and analysis.outcome.items.empty:
+        yield "Nothing was trained, and this outcome has no item scores, so it has no intervals."
     elif analysis.outcome.is_untrained:
         yield (
             "Nothing was trained, so the intervals cover the choice of items alone. They compare "
             "these checkpoints, and not the recipes that made them."
         )
+    elif analysis.formula and analysis.seeds < 2:
+        yield (
+            "Without repeated seeds, seed noise is unknown. The intervals come from what the "
+            "formula leaves unexplained, and take the runs to be independent."
+        )
     elif not noise.is_known:
         yield "With one seed, noise is unknown, so there are no intervals or p-values. Add a seed."
-    elif not noise.is_paired:
+    elif not noise.is_paired and len(effects):
         yield (
             "The cells share no seeds, so the noise is the spread among runs of one cell, "
             "whatever its cause."

@@ -24,7 +24,7 @@ class Noise:
         self._sizes = self._cells.sum(0)
         # Blocks that share no cell would absorb part of the difference between cells.
         linked = connected_components(seeds.T @ self._cells @ self._cells.T @ seeds)[0] == 1
-        self.is_paired = bool(linked and seeds.shape[1] > 1)
+        self.is_paired = bool(linked and seeds.shape[1] > 1 and len(self._sizes) > 1)
         self._seeds = seeds
         self._blocks = seeds.toarray() if self.is_paired else np.zeros((len(runs), 0))
         nested = [runs["origin"], outcome.per_run["weights"], outcome.per_run["eval"]]
@@ -74,7 +74,7 @@ class Noise:
         table, seeds = self._outcome.influence, self._seeds.T.toarray().astype(bool)
         influence, tasks = table.to_numpy(float), indicators(table.columns.get_level_values(0))
         by_task = (weights @ influence) ** 2 @ tasks
-        if len(seeds) > 1:
+        if len(seeds) > 1 and not self._outcome.is_untrained:
             own = sum((weights[:, runs] @ influence[runs]) ** 2 for runs in seeds) @ tasks
             by_task = (by_task - own) * len(seeds) / (len(seeds) - 1)
         variance, parts = np.maximum(by_task.sum(1), 0), np.maximum(by_task, 0)

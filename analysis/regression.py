@@ -29,7 +29,7 @@ def fit(factorial: Factorial, formula: str) -> pd.DataFrame:
     inverse = np.linalg.pinv(design / scale, rcond=1e-10)
     is_estimable = np.isclose((inverse @ (design / scale)).diagonal(), 1)[: len(terms)]
     weights = np.where(is_estimable[:, None], (inverse / scale[:, None])[: len(terms)], np.nan)
-    if noise.is_known and seeds.nunique() > 1:
+    if outcome.is_untrained or (noise.is_known and seeds.nunique() > 1):
         table = noise.estimate(weights)
     else:
         model = sm.OLS(outcome.values.to_numpy(), design / scale).fit()

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -85,23 +84,26 @@ class Results:
         raise unknown("factor", name, self.design)
 
     def find_level(self, factor: str, written: Any) -> Any:
-        text = str(written).strip()
-        readings = [text, text.casefold(), *map(str, filter(None, [read_length(text)]))]
-        for reading, level in product(readings, self.levels(factor)):
-            if reading in (str(level), str(level).casefold()):
-                return level
-        raise unknown(f"level of {factor} called", written, self.levels(factor))
+        text, levels = str(written).strip(), self.levels(factor)
+        found = [level for level in levels if str(level) == text]
+        found += [level for level in levels if str(level).casefold() == text.casefold()]
+        found += [level for level in levels if level == read_length(text)]
+        if not found:
+            raise unknown(f"level of {factor} called", written, levels)
+        return found[0]
 
     def where(self, wanted: Mapping[str, Any]) -> "Results":
         """The runs at these levels of some factors. The first level named is the reference."""
-        design = self.design.copy()
+        design, rules = self.design.copy(), []
         for name, levels in wanted.items():
             factor, levels = self.find_factor(name), np.atleast_1d(np.array(levels, object))
             found = dict.fromkeys(self.find_level(factor, level) for level in levels)
             design[factor] = design[factor].cat.set_categories(pd.Index(found, dtype=object))
+            rules.append(f"{self.short_names[factor]}={' or '.join(map(str, found))}")
         if (design := design.dropna()).empty:
             raise AnalysisError("no run has all of those levels; name fewer factors with --where")
         numbers = pd.Series(range(len(design)), design.index)
+        note = f"Only {len(design)} of {len(self.design)} runs are used: {'; '.join(rules)}."
 
         def by_run(table: pd.DataFrame) -> pd.DataFrame:
             return table.reindex(numbers.index).reset_index(drop=True)
@@ -115,6 +117,7 @@ class Results:
         return replace(
             self,
             design=by_run(design).apply(lambda column: column.cat.remove_unused_categories()),
+            notes=(note, *self.notes) if len(design) < len(self.design) else self.notes,
             runs=by_run(self.runs),
             covariates=by_run(self.covariates),
             scores=renumbered(self.scores),

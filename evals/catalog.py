@@ -87,9 +87,8 @@ def _default_metrics(kind: str) -> list[str]:
 def _require_known_fields(name: str, values: dict[str, Any]) -> None:
     allowed = [field.name for field in fields(Task)]
     for key in sorted(set(values) - set(allowed)):
-        if isinstance(values[key], dict):
-            raise TaskError(f"a task's name cannot hold a dot, as {name}.{key} does; rename it")
-        raise TaskError(f"task {name} has no field {key!r}; use {', '.join(allowed[1:])}")
+        dotted = ", and no dot in a task's name" * isinstance(values[key], dict)
+        raise TaskError(f"task {name} has no field {key!r}; use {', '.join(allowed[1:])}{dotted}")
 
 
 def _validated(name: str, values: dict[str, Any]) -> Task:

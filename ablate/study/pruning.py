@@ -1,10 +1,12 @@
 """What a run root can lose without losing a result or unfinished work."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from ablate.files import read_record
 from ablate.model.folders import WEIGHTS_FILE
-from ablate.study.root import BUSY, CHECKPOINTS, MODEL, SETTLED, STUDY, RunRoot
+from ablate.study.keys import key_of
+from ablate.study.root import BUSY, CHECKPOINTS, MODEL, RESULT, SETTLED, STUDY, RunRoot
 
 
 def prunable(root: RunRoot, with_weights: bool, with_abandoned: bool) -> list[Path]:
@@ -17,7 +19,7 @@ def prunable(root: RunRoot, with_weights: bool, with_abandoned: bool) -> list[Pa
     unfinished = {key for key in own if statuses[key].state not in SETTLED}
     unfinished |= {key for key, status in statuses.items() if status.state in BUSY}
     trajectories = {key.rpartition("-")[0] for key in unfinished}
-    needed = {parents[key] for key in unfinished}
+    needed = {parents[key] for key in unfinished} | _starting_points(root, parents)
     idle = [key for key in (parents if with_abandoned else own) if key not in unfinished]
     paths = [
         root.stage(key) / CHECKPOINTS for key in idle if key.rpartition("-")[0] not in trajectories
@@ -25,3 +27,9 @@ def prunable(root: RunRoot, with_weights: bool, with_abandoned: bool) -> list[Pa
     if with_weights:
         paths += [root.stage(key) / MODEL / WEIGHTS_FILE for key in idle if key not in needed]
     return [path for path in paths if path.exists()]
+
+
+def _starting_points(root: RunRoot, keys: Iterable[str]) -> set[str]:
+    """The stages that the current study has as `start.model`. It cannot load without them."""
+    origins = {run["origin"] for run in root.study()["runs"]}
+    return {key for key in keys if key_of([root.read(key, RESULT).get("weights")]) in origins}

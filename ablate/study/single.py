@@ -5,10 +5,8 @@ from pathlib import Path
 
 from ablate.errors import require
 from ablate.study.stages import Given
-from ablate.study.study import Study, load_study
+from ablate.study.study import MODEL_FACTOR, Study, load_study
 from ablate.study.studyfile import StudyFile
-
-MODEL_FACTOR = "start.model"
 
 
 def study_of(

@@ -24,6 +24,7 @@ from ablate.study.stages import Stage, Training
 from ablate.study.studyfile import StudyFile
 from ablate.study.sweep import STUDY_WIDE, Cell
 
+MODEL_FACTOR = "start.model"
 _LONGEST_DEFAULT_LENGTH = 65_536
 
 
@@ -105,7 +106,8 @@ def load_study(
     drafts = [builder.draft(cell, seed) for seed in seeds for cell in cells]
     lenient = builder.lenient()
     earlier_drafts = list(_earlier_drafts(root, drafts, lenient))
-    lengths = _trained_lengths([*drafts, *earlier_drafts]) or _given_length(drafts)
+    listed = [draft for draft in earlier_drafts if not _has_unlisted_model(draft.cell, composer)]
+    lengths = _trained_lengths([*drafts, *earlier_drafts]) or _given_length([*drafts, *listed])
     runs, earlier = [builder.finished(draft, lengths) for draft in drafts], []
     for draft in earlier_drafts:
         with suppress(UsageError):
@@ -126,6 +128,12 @@ def _given_length(drafts: list[Draft]) -> tuple[int, ...]:
     return (min([*lengths, _LONGEST_DEFAULT_LENGTH]),)
 
 
+def _has_unlisted_model(cell: Cell, composer: Composer) -> bool:
+    """Whether its model came from an earlier command line, and not from the study."""
+    model = cell.factors.get(MODEL_FACTOR)
+    return model is not None and model not in composer.written.levels(MODEL_FACTOR)
+
+
 def _earlier_drafts(root: RunRoot, asked: list[Draft], builder: RunBuilder) -> Iterator[Draft]:
     """An earlier run stays in the tables only if today's settings give it the same weights."""
     stored = root.study()["runs"] if root.has_study() else []
@@ -137,6 +145,8 @@ def _earlier_drafts(root: RunRoot, asked: list[Draft], builder: RunBuilder) -> I
             continue
         with suppress(UsageError):  # Today's settings may not fit that cell.
             redefined = composer.written.redefined(cell)
+            if redefined and _has_unlisted_model(cell, composer):  # Today's trust is not for it.
+                redefined |= Cell({}, {"start.trust_code": False})
             draft = redefined and builder.draft(redefined, record["seed"])
             if draft and draft.chain[-1].id == record["stages"][-1]["weights"]:
                 yield draft

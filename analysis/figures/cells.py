@@ -1,5 +1,6 @@
 """Figures of each cell's scores."""
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator
@@ -16,6 +17,7 @@ from analysis.lengths import show_length
 from analysis.study import Analysis
 
 _DEPTH_BINS = 5
+_FITTING_ROUNDS = 100
 
 
 def lengths(analysis: Analysis) -> Figure | None:
@@ -46,7 +48,7 @@ def lengths(analysis: Analysis) -> Figure | None:
 
 
 def depth_means(analysis: Analysis) -> pd.DataFrame:
-    """By run, length and depth. Each task is centred, since depths hold different mixes of them."""
+    """By run, length and depth. It allows for tasks, of which depths hold different mixes."""
     stages, place = set(analysis.outcome.rows["stage"]), ["run", "length"]
     parts = [
         outcome.items.dropna(subset="depth")[[*place, "task", "metric", "depth", "value"]]
@@ -56,10 +58,17 @@ def depth_means(analysis: Analysis) -> pd.DataFrame:
     if not sum(map(len, parts)):
         return pd.DataFrame()
     items = pd.concat(parts, ignore_index=True)
-    own_task = items.groupby([*place, "task", "metric"], observed=True)["value"].transform("mean")
-    items["value"] += items.groupby(place)["value"].transform("mean") - own_task
     items["depth"] = (items["depth"] * _DEPTH_BINS).round() / _DEPTH_BINS
-    return items.groupby([*place, "depth"], as_index=False)["value"].mean()
+    keys = [*place, "task", "metric", "depth"]
+    table = items.groupby(keys, observed=True, as_index=False)["value"].mean()
+    by_depth, by_task = table.groupby([*place, "depth"]), table.groupby(keys[:-1], observed=True)
+    values, depth, task = table["value"].to_numpy(), by_depth.ngroup(), by_task.ngroup()
+    # Least squares for depth + task, in turn. Depth goes first, and keeps what both could explain.
+    offsets = np.zeros(by_task.ngroups)
+    for _ in range(_FITTING_ROUNDS):
+        means = np.bincount(depth, values - offsets[task]) / np.bincount(depth)
+        offsets = np.bincount(task, values - means[depth]) / np.bincount(task)
+    return by_depth.size().index.to_frame(index=False).assign(value=means)
 
 
 def depths(analysis: Analysis) -> Figure | None:

@@ -125,6 +125,8 @@ def test_given_checkpoints_get_a_paired_test_over_their_items():
     analysis = two_checkpoints(first, second)
     assert analysis.effects["p_value"][0] == pytest.approx(stats.ttest_rel(first, second).pvalue)
     assert "items alone" in " ".join(analysis.caveats())
+    fitted = Analysis(analysis.results, formula="c").effects
+    assert fitted["p_value"][0] == pytest.approx(analysis.effects["p_value"][0])
 
 
 def test_six_wins_and_no_losses_have_an_exact_p_of_one_in_32():
@@ -220,19 +222,33 @@ def test_choosing_levels_is_analysing_a_table_without_the_others(analyse):
     chosen = analyse(table, where={"a": ["Z", "x"], "b": ["8k", 4096]})
     without = analyse(table[table["a"] != "y"].sort_values("a", ascending=False, kind="stable"))
     pd.testing.assert_frame_equal(chosen.effects, without.effects)
-    assert analyse(table, where={"a": "y"}).factors == ["b"]
+    assert chosen.caveats()[0].startswith("Only 12 of 18 runs are used: a=z or x;")
+    one = analyse(table, where={"a": "y", "b": "4k"})
+    values = table.query("a == 'y' and b == 4096")["value"]
+    assert one.cells["ci_low"][0] == pytest.approx(
+        stats.ttest_1samp(values, 0).confidence_interval()[0]
+    )
     with pytest.raises(AnalysisError, match="no level of a called w"):
         analyse(table, where={"a": "w"})
 
 
-def test_tasks_that_lie_at_different_depths_feign_no_effect_of_depth():
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ({0: 90, 0.4: 90}, {0.4: 10, 1: 10}, [50, 50, 50]),
+        ({0: 100, 0.4: 60}, {0.4: 60, 1: 0}, [100, 60, 0]),
+        ({0: 100, 0.2: 80}, {0.8: 20, 1: 0}, [100, 80, 20, 0]),
+    ],
+)
+def test_the_depth_figure_tells_depths_from_tasks(first, second, expected):
     results = simulated(np.random.default_rng(0), seeds=1, clusters=2, rows=1)
-    easy = results.items.assign(value=90.0, depth=np.tile([0, 0.4], 8))
-    hard = results.items.assign(value=10.0, depth=np.tile([0.4, 1], 8), task="hard")
-    items = pd.concat([easy, hard]).astype({"task": "category"})
-    scores = score_table(pd.concat([results.scores, results.scores.assign(task="hard")]))
-    analysis = Analysis(replace(results, scores=scores, load_items=lambda: items))
-    assert set(depth_means(analysis)["value"]) == {50}
+    items = pd.concat(
+        results.items.assign(task=task, depth=[*scores] * 8, value=[*scores.values()] * 8)
+        for task, scores in (("t", first), ("u", second))
+    ).astype({"task": "category"})
+    scores = score_table(pd.concat([results.scores, results.scores.assign(task="u")]))
+    means = depth_means(Analysis(replace(results, scores=scores, load_items=lambda: items)))
+    assert list(means.query("run == 0")["value"]) == pytest.approx(expected, abs=1e-6)
 
 
 def test_runs_whose_contexts_were_cut_differently_are_named():

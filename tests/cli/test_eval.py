@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from analysis import Analysis
@@ -35,3 +37,36 @@ def test_a_root_names_every_model_that_it_has_scored_alike(ablate, checkpoints):
 )
 def test_what_is_no_model_is_named(ablate, word, message):
     assert message in ablate("eval", word, code=2).err
+
+
+def test_seeds_that_change_nothing_change_no_interval(ablate, checkpoints):
+    ablate("eval", *checkpoints, *SETTINGS, "root=even")
+    ablate("eval", checkpoints[0], *SETTINGS, "seed=0,1")
+    ablate("eval", checkpoints[1], *SETTINGS)
+    even, uneven = (
+        Analysis(root, metric="answer_log_likelihood") for root in ("even", "runs/eval")
+    )
+    assert list(uneven.cells["runs"]) == [2, 1]
+    assert uneven.effects["std_error"][0] == pytest.approx(even.effects["std_error"][0])
+
+
+def test_trusting_one_models_code_does_not_run_an_earlier_ones(ablate, checkpoints):
+    ablate("export", checkpoints[0], "other")
+    config = ablate.folder / "other/config.json"
+    options = json.loads(config.read_text()) | {"auto_map": {"AutoConfig": "own.Config"}}
+    config.write_text(json.dumps(options))
+    (ablate.folder / "other/own.py").write_text("open('ran', 'w')")
+    ablate("eval", "other", *SETTINGS, "eval.samples=2")
+    ablate("eval", checkpoints[1], *SETTINGS, "eval.samples=2", "start.trust_code=true")
+    assert not (ablate.folder / "ran").exists()
+
+
+def test_a_study_of_checkpoints_keeps_its_length_and_its_models(ablate):
+    ablate("run", "micro")
+    short, long = (ablate.stage(kind) for kind in ("pretrain", "extend"))
+    text = f"sweep: {{factors: {{start.model: [{short}, {long}]}}}}\nextend: {{enabled: false}}"
+    (ablate.folder / "two.yaml").write_text(text)
+    study = ("two.yaml", "root=runs/micro", "eval=toy", "eval.lengths=[]", "wandb.mode=disabled")
+    table = ablate("run", *study).out
+    ablate("prune", "runs/micro", "--weights", "--abandoned")
+    assert ablate("run", *study, f"start.model={long}").out == table

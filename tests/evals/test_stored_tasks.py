@@ -123,7 +123,7 @@ def test_bad_tasks_name_the_cause(build, tmp_path, content, changes, message):
 
 def test_a_dot_in_a_tasks_name_is_named_as_the_cause(ablate):
     study = ablate.study("dotted", "eval: {define: {legal_v1.2: {file: t.jsonl}}}")
-    assert "cannot hold a dot, as legal_v1.2 does" in ablate("plan", study, code=2).err
+    assert "no dot in a task's name" in ablate("plan", study, code=2).err
 
 
 def test_changing_a_format_changes_every_task_like_it():
