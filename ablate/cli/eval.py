@@ -1,6 +1,7 @@
 """`ablate eval`: a study that starts from the models and trains nothing."""
 
 from argparse import Namespace
+from dataclasses import replace
 from itertools import filterfalse
 from typing import Any
 
@@ -55,9 +56,9 @@ def _print_scores(title: str, rows: list[dict[str, Any]]) -> None:
 
 
 def _print_headline(study: Study) -> None:
-    """Of the models asked for. The root's report has the earlier ones too."""
+    """Of the models asked for, whatever else has been scored in the root before or meanwhile."""
     from ablate.cli.report import print_analysis
     from analysis import Analysis
+    from analysis.sources.root import read_root
 
-    asked = {name: [run.cell.factors[name] for run in study.runs] for name in study.levels}
-    print_analysis(Analysis(study.root.path, where=asked))
+    print_analysis(Analysis(read_root(study.root.path, replace(study, earlier_runs=[]).record())))

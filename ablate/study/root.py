@@ -106,7 +106,7 @@ class RunRoot:
         if attempt and is_current:
             saved = max(self.stage(key).glob(f"{CHECKPOINTS}/step-*[0-9]"), default=None)
             point = f"step {int(saved.name.removeprefix('step-'))}" if saved else "what it stored"
-            return Status("dead", f"it was stopped; running again goes on from {point}", log)
+            return Status("dead", f"stopped or killed; running again goes on from {point}", log)
         if assignment and assignment.lost_job_log:
             return Status("dead", "its job ended before it began", assignment.lost_job_log)
         return Status("pending")

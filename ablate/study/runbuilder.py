@@ -13,13 +13,7 @@ from ablate.model.matching import match_parameters
 from ablate.study.composer import FROM_START, Composer, resolved
 from ablate.study.config import Config, Start
 from ablate.study.inputs import Inputs, require_room
-from ablate.study.parsing import (
-    Values,
-    changed_model,
-    parse_config,
-    parse_section,
-    with_settings,
-)
+from ablate.study.parsing import Values, changed_model, parse_config, parse_section, with_settings
 from ablate.study.pipeline import Pipeline
 from ablate.study.run import Run
 from ablate.study.stages import Weights

@@ -12,11 +12,7 @@ from ablate.study.composer import Composer, resolved
 from ablate.study.config import Config
 from ablate.study.inputs import Inputs
 from ablate.study.keys import key_of
-from ablate.study.parsing import (
-    flattened,
-    parse_config,
-    with_settings,
-)
+from ablate.study.parsing import flattened, parse_config, with_settings
 from ablate.study.root import RunRoot
 from ablate.study.run import Run, run_record, stage_record
 from ablate.study.runbuilder import Draft, RunBuilder

@@ -15,12 +15,14 @@ from analysis.sources.records import Record, checked, from_records
 _CURVE_POINTS = 200
 
 
-def read_root(root: Path) -> Results:
+def read_root(root: Path, study: Record | None = None) -> Results:
+    """`study` lists the runs to read. By default it is the one that last ran there."""
+
     @cache
     def read(path: Path) -> Record:
         return checked(json.loads(path.read_bytes()), path) if path.exists() else {}
 
-    if not (study := read(root / "study.json")):
+    if not (study := study or read(root / "study.json")):
         raise AnalysisError(f"{root} is not a run root, as it has no study.json; try runs/NAME")
     stages = root / "stages"
     results = from_records(
