@@ -8,6 +8,8 @@ from typing import Any
 import pandas as pd
 from pylatexenc.latexencode import unicode_to_latex
 
+from analysis.factorial import order_of
+
 _WORKINGS = ("std_error", "p_value", "df", "seed_error", "item_error")
 _HEADINGS = {"ci_low": "95% interval", "p_adjusted": "adjusted p"}
 
@@ -79,7 +81,7 @@ def for_paper(text: pd.DataFrame, factors: Collection[str]) -> pd.DataFrame:
         table["ci_low"] = (table["ci_low"] + " to " + table.pop("ci_high")).replace(" to ", "")
     if "term" in table and (table.groupby("term")["contrast"].nunique() == 1).all():
         # With two levels to each factor, the main effects' rows say what they are.
-        table["contrast"] = table["contrast"].where(~table["contrast"].str.contains(r"\) x \("), "")
+        table["contrast"] = table["contrast"].where(table["contrast"].map(order_of) == 1, "")
     plain = {name: _HEADINGS.get(name, name.replace("_", " ")) for name in table}
     return table.rename(columns={name: plain[name] for name in table if name not in factors})
 

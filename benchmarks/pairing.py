@@ -3,6 +3,7 @@
 import numpy as np
 
 from analysis import Analysis, load
+from analysis.factorial import order_of
 from benchmarks.measure import Options, Row, command_seconds
 
 ROOT = "runs/pairing"
@@ -36,7 +37,7 @@ def _row(analysis: Analysis) -> Row:
         for runs in analysis.results.design.groupby(analysis.factors, observed=True).groups.values()
     ]
     effects = analysis.effects
-    weights = 2.0 ** (effects["term"].str.count(":") + 1 - len(analysis.factors))
+    weights = 2.0 ** (effects["contrast"].map(order_of) - len(analysis.factors))
     paired, unpaired = (
         np.sqrt(variance.mean())
         for variance in (effects["std_error"] ** 2, weights**2 * sum(alone))

@@ -6,7 +6,7 @@ from collections import defaultdict
 from ablate.cli.arguments import study_and_overrides
 from ablate.cli.display import print_table
 from ablate.spelling import format_count, format_length
-from ablate.study.driver import prepare_data
+from ablate.study.driver import outstanding, prepare_data
 from ablate.study.prepare import DataRoot, distinct_data
 from ablate.study.study import Study, load_study
 from ablate.study.studyfile import read_study
@@ -24,7 +24,7 @@ def execute(options: Namespace) -> int:
         for folder, assets in wanted.items():
             fetch(assets, folder)
         study = load_study(file, overrides, options.multirun)  # The files' contents enter the keys.
-    prepare_data(study)
+    prepare_data(study, outstanding(study))
     print_data(study)
     print(f"\nThe data is ready in {study.inputs.data_root}")
     return 0

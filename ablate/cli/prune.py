@@ -10,10 +10,10 @@ from ablate.study.pruning import prunable
 
 
 def execute(options: Namespace) -> int:
-    root = find_root(options.root)
-    paths = prunable(root, options.weights, options.abandoned)
-    size = _size(paths)
-    more = _size(prunable(root, options.weights, with_abandoned=True)) - size
+    paths, abandoned = prunable(find_root(options.root), options.weights)
+    if options.abandoned:
+        paths, abandoned = paths + abandoned, []
+    size, more = _size(paths), _size(abandoned)
     if not options.dry_run:
         for path in paths:
             remove(path)

@@ -37,7 +37,8 @@ class Engine:
         batch_bytes: int | None = None,
     ) -> None:
         self.model = model.to(device, dtype).requires_grad_(False)
-        self.kernel = select_kernel(kernel, device, dtype, model.config.key_dim)
+        # With all five arguments, as training calls it, so that the cache spares a second trial.
+        self.kernel = select_kernel(kernel, device, dtype, model.config.key_dim, False)
         self._codec = Codec(cache_bits)
         is_gpu = device.type == "cuda"
         self._prefiller = Prefiller(

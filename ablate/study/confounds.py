@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ablate.model.folders import is_ours, weight_files
 from ablate.spelling import format_length
-from ablate.study.root import MODEL, RESULT
+from ablate.study.root import MODEL
 from ablate.study.stages import Training, Weights
 from ablate.study.study import Study
 from evals.sources.own_file import has_unused_rows
@@ -100,7 +100,7 @@ def _unused_rows(study: Study) -> Iterator[str]:
 
 def _pruned(study: Study) -> Iterator[str]:
     root = study.root
-    needed = {parent for key, parent in study.parents.items() if not root.read(key, RESULT)}
+    needed = {parent for key, parent in study.parents.items() if not root.has_result(key)}
     folders = (root.stage(parent) / MODEL for parent in filter(None, needed))
     if count := sum(is_ours(folder) and not weight_files(folder) for folder in folders):
         yield (

@@ -14,6 +14,7 @@ from ablate.study.launcher import Launch
 from ablate.study.locks import locked, require_shared_locks
 from ablate.study.prepare import DataRoot, Preparer
 from ablate.study.root import BUSY, LOCK, SETTLED, STUDY, Status
+from ablate.study.stages import Stage
 from ablate.study.study import Study
 from ablate.study.tracking import mirror_of, sync_stale
 
@@ -22,11 +23,14 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = (1.0, 30.0)
 
 
-def prepare_data(study: Study) -> None:
-    """Tokenise and build items for the stages that are not done."""
-    checks.require_data(study)
+def outstanding(study: Study) -> list[Stage]:
     statuses = study.root.statuses(study.parents)
-    stages = [stage for key, stage in study.stages.items() if statuses[key].state not in SETTLED]
+    return [stage for key, stage in study.stages.items() if statuses[key].state not in SETTLED]
+
+
+def prepare_data(study: Study, stages: list[Stage]) -> None:
+    """Tokenise and build items for these stages."""
+    checks.require_data(study)
     runtime = study.runs[0].config.runtime
     Preparer(DataRoot(study.inputs.data_root), study.root.path / "pins", runtime).prepare(stages)
 
@@ -36,12 +40,12 @@ def run_study(study: Study, detach: bool = False) -> dict[str, Status]:
     require(driver.is_on_slurm or not detach, "--detach needs hydra/launcher=submitit_slurm")
     if driver.is_on_slurm:
         require_shared_locks(study.root.path)
-    if any(status.state not in SETTLED for status in driver.statuses().values()):
+    if stages := outstanding(study):
         if not driver.is_on_slurm:
             checks.require_devices(study, driver.runtime)
         for flaw in confounds(study):
             log.warning("%s", flaw)
-    prepare_data(study)
+    prepare_data(study, stages)
     write_record(study.root.path / STUDY, study.record())
     if detach:
         driver.launch_what_is_ready()

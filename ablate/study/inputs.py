@@ -28,19 +28,25 @@ class Vocabulary:
     config: TokenizerConfig
     key: str
 
+    @property
+    def _local_file(self) -> Path | None:
+        file = Path(self.config.name, "tokenizer.json")
+        return file if file.is_file() else None
+
     @cached_property
     def is_toy(self) -> bool:
         """By name, or as a checkpoint's copy."""
-        file = Path(self.config.name, "tokenizer.json")
-        return self.config.name == TOY or (file.is_file() and b'"<15=15>"' in file.read_bytes())
+        file = self._local_file
+        return self.config.name == TOY or bool(file and b'"<15=15>"' in file.read_bytes())
 
     @cached_property
     def size(self) -> int | None:
         """Known ahead of time only for a tokenizer in a local folder."""
-        from tokenizers import Tokenizer
+        if file := self._local_file:
+            from tokenizers import Tokenizer
 
-        with suppress(Exception):  # The library raises nothing narrower.
-            return Tokenizer.from_file(f"{self.config.name}/tokenizer.json").get_vocab_size()
+            with suppress(Exception):  # The library raises nothing narrower.
+                return Tokenizer.from_file(str(file)).get_vocab_size()
         return None
 
 

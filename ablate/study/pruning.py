@@ -9,10 +9,13 @@ from ablate.study.keys import key_of
 from ablate.study.root import BUSY, CHECKPOINTS, MODEL, RESULT, SETTLED, STUDY, RunRoot
 
 
-def prunable(root: RunRoot, with_weights: bool, with_abandoned: bool) -> list[Path]:
-    """What the current study's unfinished stages need stays, as does what any live job needs."""
+def prunable(root: RunRoot, with_weights: bool) -> tuple[list[Path], list[Path]]:
+    """Of the current study's stages, and of abandoned ones.
+
+    What the current study's unfinished stages need stays, as does what any live job needs.
+    """
     parents = {key: stage["parent"] for key, stage in root.study()["stages"].items()}
-    own = list(parents)
+    own = set(parents)
     for path in root.launches.glob(f"*/{STUDY}"):
         parents |= {key: stage["parent"] for key, stage in read_record(path)["stages"].items()}
     statuses = root.statuses(parents)
@@ -20,13 +23,19 @@ def prunable(root: RunRoot, with_weights: bool, with_abandoned: bool) -> list[Pa
     unfinished |= {key for key, status in statuses.items() if status.state in BUSY}
     trajectories = {key.rpartition("-")[0] for key in unfinished}
     needed = {parents[key] for key in unfinished} | _starting_points(root, parents)
-    idle = [key for key in (parents if with_abandoned else own) if key not in unfinished]
-    paths = [
-        root.stage(key) / CHECKPOINTS for key in idle if key.rpartition("-")[0] not in trajectories
-    ]
-    if with_weights:
-        paths += [root.stage(key) / MODEL / WEIGHTS_FILE for key in idle if key not in needed]
-    return [path for path in paths if path.exists()]
+
+    def spare(keys: set[str]) -> list[Path]:
+        idle = sorted(keys - unfinished)
+        paths = [
+            root.stage(key) / CHECKPOINTS
+            for key in idle
+            if key.rpartition("-")[0] not in trajectories
+        ]
+        if with_weights:
+            paths += [root.stage(key) / MODEL / WEIGHTS_FILE for key in idle if key not in needed]
+        return [path for path in paths if path.exists()]
+
+    return spare(own), spare(parents.keys() - own)
 
 
 def _starting_points(root: RunRoot, keys: Iterable[str]) -> set[str]:

@@ -70,6 +70,9 @@ class RunRoot:
     def has_begun(self, stage_id: str) -> bool:
         return self.stage(stage_id).exists()
 
+    def has_result(self, stage_id: str) -> bool:
+        return (self.stage(stage_id) / RESULT).exists()
+
     def read(self, stage_id: str, name: str) -> dict[str, Any]:
         """A stage's record, or nothing if it has not been written."""
         try:
@@ -79,7 +82,7 @@ class RunRoot:
 
     def statuses(self, parents: Mapping[str, str | None]) -> dict[str, Status]:
         """`parents` lists each stage after its parent."""
-        unfinished = {key for key in parents if not (self.stage(key) / RESULT).exists()}
+        unfinished = {key for key in parents if not self.has_result(key)}
         assignments = self._assignments(unfinished)
         statuses: dict[str, Status] = {}
         for key, parent in parents.items():

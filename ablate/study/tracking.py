@@ -42,7 +42,7 @@ class Mirror:
     def state(self) -> str:
         """Changes when there is something new to send, or a new place to send it."""
         stages = [stage[part] for stage in self.record["stages"] for part in ("weights", "eval")]
-        done = [key for key in stages if (self.root.stage(key) / RESULT).exists()]
+        done = [key for key in stages if self.root.has_result(key)]
         return key_of(
             done,
             self.design["version"],
@@ -100,7 +100,7 @@ class LiveMirror:
         for key, name in self._names.items():
             self._run.define_metric(f"{name}/*", step_metric=f"{name}/step")
             self._sent[key] = self._run.summary.get(f"{name}/step", 0)
-            if mirror.root.read(key, RESULT):
+            if mirror.root.has_result(key):
                 self._catch_up(key)
 
     def log_step(self, stage_id: str, metrics: dict[str, Any]) -> None:

@@ -61,9 +61,8 @@ class Worker:
         ):
             return False
         folder = root.stage(stage.id)
-        if (
-            not claim.enter_context(locked(folder / LOCK, _CLAIM_SECONDS))
-            or (folder / RESULT).exists()
+        if not claim.enter_context(locked(folder / LOCK, _CLAIM_SECONDS)) or root.has_result(
+            stage.id
         ):
             return False
         remove_partial(folder)
