@@ -56,6 +56,10 @@ def test_effects_equal_least_squares_with_seed_blocks(analyse, dropped):
         assert model.df_resid / 2 < actual["df"] <= model.df_resid + 1e-9
         margin = stats.t.ppf(0.975, actual["df"]) * actual["std_error"]
         assert actual["ci_high"] - actual["estimate"] == pytest.approx(margin)
+        assert actual["estimate"] - actual["ci_low"] == pytest.approx(margin)
+        assert actual["p_value"] == pytest.approx(
+            2 * stats.t.sf(abs(actual["estimate"]) / actual["std_error"], actual["df"])
+        )
     holm = multipletests(effects["p_value"], method="holm")[1]
     assert list(effects["p_adjusted"]) == pytest.approx(holm)
 
@@ -75,7 +79,7 @@ def test_one_seed_gives_no_significance_however_many_items_agree():
     analysis = Analysis(simulated(np.random.default_rng(0), seeds=1, clusters=500))
     assert analysis.effects["item_error"].between(0.1, 2).all()
     assert analysis.effects[["std_error", "ci_low", "p_value", "p_adjusted"]].isna().all(axis=None)
-    assert "noise is unknown" in " ".join(analysis.caveats())
+    assert "With one seed, noise is unknown" in " ".join(analysis.caveats())
 
 
 def test_rows_of_one_question_count_once():

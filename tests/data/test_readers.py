@@ -48,7 +48,7 @@ def test_parquet_folders_and_globs(tmp_path):
     ("name", "content", "message"),
     [
         ("a.jsonl", b'{"text": "a"}\n{"text": \n', "line 2 is not a JSON object"),
-        ("a.jsonl", b'{"body": "a"}', "no field 'text' among ..body"),
+        ("a.jsonl", b'{"body": "a"}', r"no field 'text' among \['body'\]"),
         ("a.jsonl", b'{"text": 5}', "not text"),
         ("a.txt", "café".encode("utf-16"), "not UTF-8"),
         ("a.csv", b"text\nhello", "not text, JSONL or Parquet"),

@@ -221,3 +221,19 @@ sweep:
     table = ablate("run", study).out
     assert "1 vs 2" in table
     assert ablate("run", study, "extend.length=64").out == table
+
+
+@pytest.mark.slow
+def test_two_cells_on_two_ranks_are_two_jobs_and_no_rank_restarts_the_sweep(ablate):
+    ablate("run", "micro", "-m", "model.kv_heads=2,1", "runtime.processes=2")
+    assert len(list(ablate.folder.glob("runs/micro/launches/*/*/job.log"))) == 2
+    assert len(ablate.finished(kind="extend")) == 2
+
+
+def test_yarn_on_global_layers_leaves_the_windowed_ones_alone_also_after_export(ablate):
+    olmo = ("model.window_ratio=0.5", "model.qk_norm=layerwise", "model.norm_order=post")
+    ablate("run", "micro", *olmo, "extend.rope.method=yarn", "extend.rope.layers=global")
+    assert "Olmo3" in ablate("export", ablate.stage("extend"), "out").out
+    ropes = json.loads((ablate.folder / "out/config.json").read_text())["rope_parameters"]
+    assert ropes["sliding_attention"] == {"rope_type": "default", "rope_theta": 10_000}
+    assert (ropes["full_attention"]["rope_type"], ropes["full_attention"]["factor"]) == ("yarn", 2)
