@@ -1,14 +1,17 @@
-"""Context lengths as people write them."""
+"""Context lengths as tables and figures spell them."""
 
 import re
 
-_LENGTH = re.compile(r"(\d+)(?:\.0)? ?([km]?)")
-_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20}
+from ablate_base.errors import UsageError
+from ablate_base.spelling import format_length, parse_length
 
 
 def read_length(text: object) -> int | None:
-    match = _LENGTH.fullmatch(re.sub(r"[,._ ](?=\d{3}\b)", "", str(text).strip().lower()))
-    return int(match[1]) * _UNITS[match[2]] if match else None
+    """Spreadsheets also group digits with points and spaces."""
+    try:
+        return parse_length(re.sub(r"[. ](?=\d{3}\b)", "", str(text)))
+    except UsageError:
+        return None
 
 
 def split_length(name: str) -> tuple[str, int | None]:
@@ -18,4 +21,4 @@ def split_length(name: str) -> tuple[str, int | None]:
 
 
 def show_length(tokens: float) -> str:
-    return f"{tokens / 1024:.0f}K" if tokens % 1024 == 0 else f"{tokens:.0f}"
+    return format_length(round(tokens)).upper()

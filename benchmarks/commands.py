@@ -13,11 +13,11 @@ from ablate.data.config import Source
 from ablate.data.readers import read_documents
 from ablate.data.store import write_store
 from ablate.data.tokenizer import Tokenizer
-from ablate.files import write_record
-from ablate.study.root import METRICS, RESULT, STUDY
-from ablate.study.stages import Evaluation
-from ablate.study.study import Study, load_study
-from ablate.study.studyfile import read_study
+from ablate.study.plan.stages import Evaluation
+from ablate.study.plan.study import Study, load_study
+from ablate.study.settings.studyfile import read_study
+from ablate.study.store.root import METRICS, RESULT, STUDY
+from ablate_base.files import write_record
 from benchmarks.evaluation import MODEL
 from benchmarks.measure import Options, Row, command_seconds, ratio_row, timed
 from evals.catalog import resolve_tasks

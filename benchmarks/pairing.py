@@ -3,7 +3,7 @@
 import numpy as np
 
 from analysis import Analysis, load
-from analysis.factorial import order_of
+from analysis.statistics.factorial import order_of
 from benchmarks.measure import Options, Row, command_seconds
 
 ROOT = "runs/pairing"

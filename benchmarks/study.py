@@ -19,10 +19,10 @@ from ablate.data.mixture import Mixture
 from ablate.model.devices import compute_dtype, resolve_device
 from ablate.model.initialisation import build_model, initial_weights
 from ablate.model.weights import from_transformers, given_weights, to_transformers
-from ablate.study.prepare import DataRoot
-from ablate.study.root import RESULT
-from ablate.study.study import load_study
-from ablate.study.studyfile import read_study
+from ablate.study.execute.prepare import DataRoot
+from ablate.study.plan.study import load_study
+from ablate.study.settings.studyfile import read_study
+from ablate.study.store.root import RESULT
 from benchmarks.evaluation import peer_outputs
 from benchmarks.measure import Options, Row, command_seconds, ratio_row
 from benchmarks.training import transformers_step

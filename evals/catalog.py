@@ -1,6 +1,5 @@
 """Resolve task names against the bundled catalog and a study's own definitions."""
 
-import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from functools import cache
@@ -11,6 +10,7 @@ from typing import Any
 import yaml
 from pydantic import TypeAdapter, ValidationError
 
+from ablate_base.errors import suggestion
 from evals.assets import Asset
 from evals.errors import TaskError
 from evals.metrics import COUNTS, METRICS
@@ -47,8 +47,7 @@ def _ancestry(name: str, definitions: Definitions) -> list[str]:
     known, names = {**definitions, **bundled()}, [name]
     while True:
         if names[0] not in known:
-            close = difflib.get_close_matches(names[0], list(known), n=1)
-            hint = f"did you mean {close[0]}?" if close else "see docs/evaluation.md"
+            hint = suggestion(names[0], known, "see docs/evaluation.md")
             raise TaskError(f"no task is called {names[0]!r}; {hint}")
         parent = definitions.get(names[0], {}).get("like") or known[names[0]].get("like")
         if not parent:

@@ -1,2 +1,5 @@
-class TaskError(ValueError):
-    """A task, its data or its grader cannot be used. The message names the cause and the fix."""
+from ablate_base.errors import UsageError
+
+
+class TaskError(UsageError):
+    """A task, its data or its grader cannot be used."""

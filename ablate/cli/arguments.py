@@ -6,7 +6,7 @@ import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 
-from ablate.study.bundled import SWEEPS, names_in
+from ablate.study.settings.bundled import SWEEPS, names_in
 
 
 def _study(parser: ArgumentParser) -> None:

@@ -5,11 +5,11 @@ from collections import defaultdict
 
 from ablate.cli.arguments import study_and_overrides
 from ablate.cli.display import print_table
-from ablate.spelling import format_count, format_length
-from ablate.study.driver import outstanding, prepare_data
-from ablate.study.prepare import DataRoot, distinct_data
-from ablate.study.study import Study, load_study
-from ablate.study.studyfile import read_study
+from ablate.study.execute.prepare import DataRoot, distinct_data
+from ablate.study.launch.driver import outstanding, prepare_data
+from ablate.study.plan.study import Study, load_study
+from ablate.study.settings.studyfile import read_study
+from ablate_base.spelling import format_count, format_length
 from evals.assets import fetch
 
 

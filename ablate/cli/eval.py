@@ -8,11 +8,11 @@ from typing import Any
 from ablate.cli.arguments import is_override
 from ablate.cli.display import print_json, print_table
 from ablate.cli.status import print_status
-from ablate.spelling import format_length
-from ablate.study.driver import run_study
-from ablate.study.root import RESULT, shown_path
-from ablate.study.single import study_of
-from ablate.study.study import Study
+from ablate.study.launch.driver import run_study
+from ablate.study.plan.single import study_of
+from ablate.study.plan.study import Study
+from ablate.study.store.root import RESULT, shown_path
+from ablate_base.spelling import format_length
 from evals.scoring import LIKELIHOOD
 
 _COUNTS = ("truncated", "lost_answers", "unusable")

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from transformers.utils.logging import disable_progress_bar
 
-from ablate.study.export import export
-from ablate.study.single import only_model, study_of
+from ablate.study.execute.export import export
+from ablate.study.plan.single import only_model, study_of
 
 
 def execute(options: Namespace) -> int:

@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from ablate.cli.display import print_json, print_table
-from ablate.errors import UsageError, require
 from ablate.model import folders
 from ablate.model.accounting import forward_flops, kv_cache_bytes, parameter_count, training_flops
 from ablate.model.any_config import cache_shape, counted_parameters, parsed_config
 from ablate.model.config import ModelConfig
 from ablate.model.families import OWN_MODEL_TYPE, InexpressibleError, from_transformers_config
-from ablate.spelling import format_bytes, format_length, parse_length
-from ablate.study.bundled import CONF, names_in
-from ablate.study.composer import FROM_START, Composer
-from ablate.study.config import Start
-from ablate.study.outside import locate
-from ablate.study.parsing import changed_model, parse_section
-from ablate.study.studyfile import StudyFile
+from ablate.study.inputs.outside import locate
+from ablate.study.settings.bundled import CONF, names_in
+from ablate.study.settings.composer import FROM_START, Composer
+from ablate.study.settings.config import Start
+from ablate.study.settings.parsing import changed_model, parse_section
+from ablate.study.settings.studyfile import StudyFile
+from ablate_base.errors import UsageError, require
+from ablate_base.spelling import format_bytes, format_length, parse_length
 
 _BITS = {"fp32": 32, "bf16": 16, "fp16": 16, "int8": 8, "int4": 4}
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from ablate.cli.arguments import parse
-from ablate.errors import UsageError
+from ablate_base.errors import UsageError
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -15,7 +15,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     # Huge pages spare torch most page faults on large CPU tensors.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    from ablate.study.logs import log_to_terminal
+    from ablate.study.launch.logs import log_to_terminal
 
     log_to_terminal()
     try:
@@ -26,18 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except BrokenPipeError:
         sys.stdout = open(os.devnull, "w")  # noqa: PTH123, SIM115
         sys.exit(141)
-    except (ValueError, OSError) as error:
-        if not _is_for_the_user(error):
-            raise
+    except (UsageError, OSError) as error:
         is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
         print(f"ablate: {error}{'; free some space and run again' * is_full}", file=sys.stderr)
         sys.exit(2)
-
-
-def _is_for_the_user(error: Exception) -> bool:
-    if isinstance(error, UsageError | OSError):
-        return True
-    from analysis import AnalysisError
-    from evals import TaskError
-
-    return isinstance(error, AnalysisError | TaskError)

@@ -7,19 +7,19 @@ from typing import Any
 
 from ablate.cli.arguments import study_and_overrides
 from ablate.cli.display import print_json, print_sentences, print_table
-from ablate.errors import require
 from ablate.model.accounting import kv_cache_bytes
-from ablate.spelling import format_bytes, format_length
-from ablate.study import checks
-from ablate.study.confounds import confounds
-from ablate.study.prepare import DataRoot
-from ablate.study.pricing import price_stages
-from ablate.study.root import SETTLED
-from ablate.study.run import Run
-from ablate.study.stages import Training, Weights
-from ablate.study.study import Study, load_study
-from ablate.study.studyfile import read_study
+from ablate.study.execute.prepare import DataRoot
+from ablate.study.launch import checks
+from ablate.study.plan.confounds import confounds
+from ablate.study.plan.pricing import price_stages
+from ablate.study.plan.run import Run
+from ablate.study.plan.stages import Training, Weights
+from ablate.study.plan.study import Study, load_study
+from ablate.study.settings.studyfile import read_study
+from ablate.study.store.root import SETTLED
 from ablate.train.cards import CARDS, Card, find_card
+from ablate_base.errors import require
+from ablate_base.spelling import format_bytes, format_length
 
 
 def execute(options: Namespace) -> int:

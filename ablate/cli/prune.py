@@ -4,9 +4,9 @@ from argparse import Namespace
 from pathlib import Path
 
 from ablate.cli.status import find_root
-from ablate.files import remove
-from ablate.spelling import format_bytes
-from ablate.study.pruning import prunable
+from ablate.study.store.pruning import prunable
+from ablate_base.files import remove
+from ablate_base.spelling import format_bytes
 
 
 def execute(options: Namespace) -> int:

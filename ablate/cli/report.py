@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from ablate.cli.display import print_sentences, print_table
-from ablate.errors import require
+from ablate_base.errors import require
 from analysis import Analysis
 
 _MOST_ROWS = 40

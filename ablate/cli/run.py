@@ -5,12 +5,12 @@ from argparse import Namespace
 
 from ablate.cli.arguments import study_and_overrides
 from ablate.cli.status import print_status
-from ablate.study.composer import Composer
-from ablate.study.driver import run_study
-from ablate.study.root import BUSY, SETTLED
-from ablate.study.study import Study, load_study
-from ablate.study.studyfile import read_study
-from ablate.study.tracking import send_tables
+from ablate.study.launch.driver import run_study
+from ablate.study.plan.study import Study, load_study
+from ablate.study.settings.composer import Composer
+from ablate.study.settings.studyfile import read_study
+from ablate.study.store.root import BUSY, SETTLED
+from ablate.study.tracking.mirror import send_tables
 
 log = logging.getLogger(__name__)
 

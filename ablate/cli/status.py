@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ablate.cli.display import print_json, print_table
-from ablate.errors import require
-from ablate.study.root import PROGRESS, SETTLED, STUDY, RunRoot, shown_path
+from ablate.study.store.root import PROGRESS, SETTLED, STUDY, RunRoot, shown_path
+from ablate_base.errors import require
 
 # The state that stands for a whole run is the first of these that any of its stages has.
 _URGENCY = ("failed", "dead", "running", "diverged", "queued", "pending", "skipped", "done")

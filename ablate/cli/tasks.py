@@ -4,11 +4,11 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 
-from ablate.errors import require
-from ablate.files import atomically, require_new
-from ablate.study.checks import require_data
-from ablate.study.prepare import load_tokenizer
-from ablate.study.single import only_model, study_of
+from ablate.study.execute.prepare import load_tokenizer
+from ablate.study.launch.checks import require_data
+from ablate.study.plan.single import only_model, study_of
+from ablate_base.errors import require
+from ablate_base.files import atomically, require_new
 from evals.harness.tasks import GROUP, write_tasks
 from evals.prompts import Prompter
 

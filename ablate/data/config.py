@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from ablate.errors import require, require_positive
-from ablate.spelling import Count, Length, Share, Spelled, parse_list
+from ablate_base.errors import require, require_positive
+from ablate_base.spelling import Count, Length, Share, Spelled, parse_list
 
 Paths = Annotated[tuple[str, ...], Spelled(parse_list)]
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ablate.data.config import Ingredient
 from ablate.data.store import TokenStore
-from ablate.errors import require
+from ablate_base.errors import require
 
 IGNORED = -100
 Integers = NDArray[np.int64]

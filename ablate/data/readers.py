@@ -10,7 +10,7 @@ import fsspec
 import numpy as np
 
 from ablate.data.config import HubData, Source
-from ablate.errors import UsageError, require
+from ablate_base.errors import UsageError, require
 
 T = TypeVar("T")
 

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from ablate.data.config import Source
 from ablate.data.readers import Document
 from ablate.data.tokenizer import Tokenizer
-from ablate.errors import require
-from ablate.files import atomically, read_record, write_record
+from ablate_base.errors import require
+from ablate_base.files import atomically, read_record, write_record
 
 log = logging.getLogger(__name__)
 

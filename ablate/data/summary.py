@@ -8,7 +8,7 @@ import numpy as np
 from ablate.data.config import Ingredient
 from ablate.data.mixture import eligible_documents, shares
 from ablate.data.store import TokenStore
-from ablate.spelling import format_length
+from ablate_base.spelling import format_length
 
 FEW_LONG_TOKENS = 0.1
 MANY_EPOCHS = 4

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from ablate.errors import UsageError, require
-from ablate.files import read_record, write_record
+from ablate_base.errors import UsageError, require
+from ablate_base.files import read_record, write_record
 
 _RULES_FILE = "bos.json"
 

@@ -3,8 +3,8 @@
 from types import SimpleNamespace
 from typing import Any
 
-from ablate.errors import require
 from ablate.model.config import ModelConfig
+from ablate_base.errors import require
 
 _LOCAL, _GLOBAL = ("sliding_attention", "chunked_attention"), "full_attention"
 # Signs of a cache that is more than a key and a value for each layer, head and token.

@@ -6,8 +6,8 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from ablate.errors import require, require_positive
-from ablate.spelling import CHOICE, OPTIONAL, Length, Share
+from ablate_base.errors import require, require_positive
+from ablate_base.spelling import CHOICE, OPTIONAL, Length, Share
 
 MAX_LAYERS = 1024
 

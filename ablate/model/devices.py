@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
-from ablate.errors import require
+from ablate_base.errors import require
 
 DTYPES = {"bf16": torch.bfloat16, "fp32": torch.float32}
 

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from ablate.files import read_record
 from ablate.model.config import ModelConfig
+from ablate_base.files import read_record
 
 WEIGHTS_FILE = "weights.safetensors"
 ARCHITECTURE_FILE = "architecture.json"

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from ablate.errors import require, require_positive
 from ablate.model.accounting import parameter_count
 from ablate.model.config import ModelConfig
-from ablate.spelling import Count, Share
+from ablate_base.errors import require, require_positive
+from ablate_base.spelling import Count, Share
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,6 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from ablate.errors import require
-from ablate.files import atomically, write_record
 from ablate.model.config import ModelConfig
 from ablate.model.decoder import Decoder
 from ablate.model.families import (
@@ -21,6 +19,8 @@ from ablate.model.families import (
 )
 from ablate.model.folders import ARCHITECTURE_FILE, WEIGHTS_FILE, weight_files
 from ablate.model.initialisation import Weights, build_model
+from ablate_base.errors import require
+from ablate_base.files import atomically, write_record
 
 
 def save_weights(config: ModelConfig, weights: Mapping[str, Tensor], folder: Path) -> None:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import torch.distributed.checkpoint as dcp
 
-from ablate.errors import UsageError
-from ablate.files import read_record, remove, remove_partial, write_record
 from ablate.train.trainer import Trainer
 from ablate.train.world import World
+from ablate_base.errors import DamagedError
+from ablate_base.files import read_record, remove, remove_partial, write_record
 
 log = logging.getLogger(__name__)
 
@@ -72,9 +72,7 @@ def load_newest_checkpoint(trainer: Trainer, folder: Path) -> bool:
 def _recorded_checksums(checkpoint: Path) -> dict[str, int] | None:
     try:
         return read_record(checkpoint / _MANIFEST)["crc32"]
-    except UsageError:  # Written by a newer release, not damaged.
-        raise
-    except (FileNotFoundError, ValueError):
+    except (FileNotFoundError, DamagedError):
         return None
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from ablate.data.config import Ingredient, Ingredients
-from ablate.errors import require, require_positive
-from ablate.spelling import CHOICE, Count, Length, Share
+from ablate_base.errors import require, require_positive
+from ablate_base.spelling import CHOICE, Count, Length, Share
 
 Precision = Annotated[Literal["bf16", "fp32"], CHOICE]
 

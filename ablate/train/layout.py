@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from ablate.errors import require
 from ablate.model.config import ModelConfig
 from ablate.train.config import Runtime, StageConfig
+from ablate_base.errors import require
 
 
 @dataclass(frozen=True)

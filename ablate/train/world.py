@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 import torch
 import torch.distributed as dist
 
-from ablate.files import atomically
+from ablate_base.files import atomically
 
 T = TypeVar("T")
 

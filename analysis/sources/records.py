@@ -1,26 +1,16 @@
 """Turn the records that a study stores, on disk or on wandb, into tables."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import pandas as pd
 
-from analysis.errors import AnalysisError
+from ablate_base.files import Json
+from ablate_base.runs import run_state
 from analysis.results import RUN_COLUMNS, Results, as_factor, score_table
-
-Record = dict[str, Any]
-
-_FORMAT = 1
-
-
-def checked(record: Record, origin: object) -> Record:
-    if record.get("format") != _FORMAT:
-        raise AnalysisError(f"{origin} was written by a newer release; upgrade longablate")
-    return record
 
 
 def from_records(
-    name: str, levels: Record, runs: Sequence[Record], result_of: Callable[[str], Record]
+    name: str, levels: Json, runs: Sequence[Json], result_of: Callable[[str], Json]
 ) -> Results:
     """`result_of` gives a stage's result, or an empty record if it has none."""
     design = {
@@ -47,7 +37,8 @@ def from_records(
         is_short = (run["pretrain_length"] or 0) < longest
         risky = sum(run["features"].values()) + is_short if run["features"] else None
         facts = {"last_stage": run["stages"][-1]["name"], "risky_features": risky}
-        rows.append(run | facts | _state(run, result_of))
+        state, reason = run_state(run, result_of)
+        rows.append(run | facts | {"state": state, "reason": reason})
     table = pd.DataFrame(rows, columns=RUN_COLUMNS)
     return Results(
         name,
@@ -56,11 +47,3 @@ def from_records(
         score_table(scores),
         probes=pd.DataFrame(probes),
     )
-
-
-def _state(run: Record, result_of: Callable[[str], Record]) -> Record:
-    for stage in run["stages"]:
-        if (result := result_of(stage["weights"])).get("state") == "diverged":
-            return {"state": "diverged", "reason": f"in {stage['name']}, {result['reason']}"}
-    is_done = all(result_of(stage["eval"]) for stage in run["stages"])
-    return {"state": "done" if is_done else "unfinished", "reason": None}

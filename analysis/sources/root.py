@@ -1,26 +1,25 @@
 """A run root."""
 
-import json
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
 import pandas as pd
 
+from ablate_base.files import Json, read_lines, read_record, reading
 from analysis.errors import AnalysisError
 from analysis.results import Results
-from analysis.sources.records import Record, checked, from_records
+from analysis.sources.records import from_records
 
 _CURVE_POINTS = 200
 
 
-def read_root(root: Path, study: Record | None = None) -> Results:
+def read_root(root: Path, study: Json | None = None) -> Results:
     """`study` lists the runs to read. By default it is the one that last ran there."""
 
     @cache
-    def read(path: Path) -> Record:
-        return checked(json.loads(path.read_bytes()), path) if path.exists() else {}
+    def read(path: Path) -> Json:
+        return read_record(path) if path.exists() else {}
 
     if not (study := study or read(root / "study.json")):
         raise AnalysisError(f"{root} is not a run root, as it has no study.json; try runs/NAME")
@@ -45,12 +44,13 @@ def _items(stages: Path, evaluations: list[str]) -> pd.DataFrame:
     tables = []
     for key in evaluations:
         path, names = stages / key / "items.parquet", ["task", "cluster", "metric"]
-        table = pyarrow.parquet.ParquetFile(path, read_dictionary=names).read()
+        with reading(path):
+            table = pyarrow.parquet.ParquetFile(path, read_dictionary=names).read()
         tables.append(table.append_column("eval", pa.repeat(key, len(table)).dictionary_encode()))
     return pa.concat_tables(tables).to_pandas() if tables else pd.DataFrame()
 
 
-def _curves(stages: Path, runs: list[Record]) -> pd.DataFrame:
+def _curves(stages: Path, runs: list[Json]) -> pd.DataFrame:
     curve = cache(_curve)
     parts = [
         curve(path).assign(run=index, stage=stage["name"])
@@ -63,10 +63,6 @@ def _curves(stages: Path, runs: list[Record]) -> pd.DataFrame:
 
 def _curve(path: Path) -> pd.DataFrame:
     """Means over equal spans of steps. After a resume, a step's last row counts."""
-    steps = {}
-    for line in path.read_bytes().splitlines():
-        with suppress(json.JSONDecodeError):  # A kill may cut a line short.
-            row = json.loads(line)
-            steps[row["step"]] = row["step"], row["tokens"], row["loss"]
+    steps = {row["step"]: (row["step"], row["tokens"], row["loss"]) for row in read_lines(path)}
     curve = pd.DataFrame(sorted(steps.values()), columns=["step", "tokens", "loss"], dtype=float)
     return curve.groupby(curve.index * _CURVE_POINTS // max(len(curve), 1)).mean()

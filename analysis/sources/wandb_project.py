@@ -5,9 +5,11 @@ import os
 from dataclasses import replace
 from typing import Any
 
+from ablate_base.errors import UsageError
+from ablate_base.files import Json, checked_record
 from analysis.errors import AnalysisError
 from analysis.results import Results
-from analysis.sources.records import Record, checked, from_records
+from analysis.sources.records import from_records
 
 _PAGE_RUNS = 50
 
@@ -42,12 +44,12 @@ def read_project(address: str) -> Results:
     return replace(table, notes=tuple(notes))
 
 
-def _studies(project: str, study: str | None) -> dict[str, list[Record]]:
+def _studies(project: str, study: str | None) -> dict[str, list[Json]]:
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     import wandb
 
     filters: dict[str, Any] = {"jobType": "cell"} | ({"group": study} if study else {})
-    studies: dict[str, list[Record]] = {}
+    studies: dict[str, list[Json]] = {}
     try:
         if not wandb.login(prompt=False, verify=False):
             raise AnalysisError("you are not logged in to wandb; run `wandb login`")
@@ -55,8 +57,10 @@ def _studies(project: str, study: str | None) -> dict[str, list[Record]]:
             project, filters, "+created_at", per_page=_PAGE_RUNS, lazy=False
         ):
             if record := run.summary_metrics.get("record"):
-                studies.setdefault(run.group, []).append(checked(json.loads(record), run.name))
-    except AnalysisError:
+                studies.setdefault(run.group, []).append(
+                    checked_record(json.loads(record), run.name)
+                )
+    except UsageError:
         raise
     except Exception as error:  # The client raises from several families.
         raise AnalysisError(

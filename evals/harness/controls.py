@@ -1,10 +1,10 @@
 """Stock lm-eval tasks, as short-context controls."""
 
-import difflib
 import math
 from functools import cache
 from typing import Any
 
+from ablate_base.errors import suggestion
 from evals.errors import TaskError
 from evals.protocols import LanguageModel, Tokenizer
 
@@ -24,8 +24,7 @@ def _manager_of(name: str, path: str | None) -> Any:
     for with_stock in (False, True):
         if name in (manager := _manager(path, with_stock)).all_tasks:
             return manager
-    close = difflib.get_close_matches(name, manager.all_tasks, n=1)
-    hint = f"did you mean {close[0]}?" if close else "`lm_eval ls tasks` lists them"
+    hint = suggestion(name, manager.all_tasks, "`lm_eval ls tasks` lists them")
     raise TaskError(f"lm-eval has no task {name}; {hint}")
 
 

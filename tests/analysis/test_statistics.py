@@ -10,7 +10,7 @@ from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.power import TTestPower
 
 from analysis import Analysis, AnalysisError, Results, load
-from analysis.figures.cells import depth_means
+from analysis.report.figures.cells import depth_means
 from analysis.results import score_table
 from analysis.sources.olmpool import TABLE
 from tests.analysis.simulation import PLANTED, simulated

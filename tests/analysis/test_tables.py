@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from analysis import Analysis, AnalysisError, load
-from analysis.tables import to_latex
+from analysis.report.tables import to_latex
 
 ROWS = [
     f"{ratio},{norm},{seed},32768,{50 - 9 * ratio * (norm == 'headwise') + (1.25 + ratio) * seed}"
@@ -149,7 +149,7 @@ def test_a_report_never_replaces_a_users_file(ablate):
 
 
 def test_analysis_imports_without_torch():
-    code = "import sys, analysis.report; sys.exit(bool({'torch', 'ablate'} & set(sys.modules)))"
+    code = "import sys, analysis.report.page; sys.exit(bool({'torch', 'ablate'} & {*sys.modules}))"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -10,8 +10,8 @@ import time
 import pytest
 import torch
 
-from ablate.errors import UsageError
-from ablate.study.locks import require_shared_locks
+from ablate.study.store.locks import require_shared_locks
+from ablate_base.errors import UsageError
 from tests.studies import COMMAND, outcomes, start, wait_until
 
 STUDY = ("micro", "model.window_ratio=0.5", "pretrain.tokens=2560", "extend.tokens=1280")
@@ -105,7 +105,7 @@ def test_a_save_of_forty_seconds_after_a_signal_completes_on_two_ranks(ablate):
 def test_a_damaged_last_checkpoint_is_named_and_the_one_before_it_is_used(ablate, monkeypatch):
     ablate("run", *STUDY, "root=whole")
     with monkeypatch.context() as patch:
-        patch.setattr("ablate.study.training._save_model", lambda *_: 1 / 0)
+        patch.setattr("ablate.study.execute.training._save_model", lambda *_: 1 / 0)
         ablate("run", *STUDY, "runtime.checkpoint_minutes=0", code=1)
     data = next(ablate.stage("pretrain").glob("checkpoints/step-*20/*.distcp"))
     data.write_bytes(data.read_bytes()[:-500] + bytes(500))

@@ -9,7 +9,7 @@ from ablate.data.config import Ingredient
 from ablate.data.mixture import IGNORED, Mixture, validation_pieces
 from ablate.data.summary import concerns, summarise
 from ablate.data.tokenizer import Tokenizer
-from ablate.errors import UsageError
+from ablate_base.errors import UsageError
 from tests.reference import byte_tokenizer, store_of
 
 TEXTS = [f"{index}:" + "abcdefg"[index % 7] * (index % 23) for index in range(60)]

@@ -9,7 +9,7 @@ import zstandard
 
 from ablate.data.config import HubData, Source
 from ablate.data.readers import read_documents
-from ablate.errors import UsageError
+from ablate_base.errors import UsageError
 
 TEXTS = ["first café\nline", "second"]
 JSONL = "".join(json.dumps({"id": 1, "text": text}) + "\n" for text in TEXTS)

@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
-from ablate.errors import UsageError
 from ablate.model.accounting import attended_pairs, forward_flops, parameter_count
 from ablate.model.config import ModelConfig
 from ablate.model.initialisation import weight_shapes
 from ablate.model.matching import MatchConfig, match_parameters
+from ablate_base.errors import UsageError
 from tests.reference import lively_model, logits, random_tokens
 
 ARCHITECTURES = st.builds(

@@ -4,10 +4,10 @@ import types
 import pytest
 import torch
 
-from ablate.errors import UsageError
 from ablate.model.attention import blockwise, flash, select
 from ablate.model.attention.contract import Spans
 from ablate.model.devices import deterministic
+from ablate_base.errors import UsageError
 from tests.reference import naive_attention
 
 CPU = torch.device("cpu")

@@ -3,7 +3,6 @@ from dataclasses import replace
 import pytest
 import torch
 
-from ablate.errors import UsageError
 from ablate.model.attention.blockwise import blockwise_attention
 from ablate.model.config import ModelConfig, Rope
 from ablate.model.folders import load_architecture
@@ -11,6 +10,7 @@ from ablate.model.initialisation import build_model, initial_tensor
 from ablate.model.projections import GroupedAttention
 from ablate.model.rope import frequencies, rotation
 from ablate.model.weights import save_weights, stored_weights
+from ablate_base.errors import UsageError
 from tests.reference import initial_model, lively_model, logits, naive_attention, random_tokens
 
 

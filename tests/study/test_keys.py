@@ -7,9 +7,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from ablate.model.config import ModelConfig
-from ablate.study.config import Config
-from ablate.study.keys import key_of
-from ablate.study.parsing import flattened
+from ablate.study.settings.config import Config
+from ablate.study.settings.parsing import flattened
+from ablate.study.store.keys import key_of
 
 
 def affecting(kinds, changes):

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from ablate.infer.engine import Engine
-from ablate.study import training
+from ablate.study.execute import training
 from tests.studies import outcomes, start
 
 SWEEP = ("micro", "model.kv_heads=2,1", "model.window_ratio=0,0.5")

@@ -4,9 +4,9 @@ from dataclasses import asdict
 import pytest
 
 from ablate.data.tokenizer import Tokenizer
-from ablate.study.bundled import SWEEPS, names_in
-from ablate.study.config import Config
-from ablate.study.parsing import flattened
+from ablate.study.settings.bundled import SWEEPS, names_in
+from ablate.study.settings.config import Config
+from ablate.study.settings.parsing import flattened
 
 CLEAN = """defaults: [micro]
 extend: {length: 1024, batch_tokens: 1024}

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ablate.errors import UsageError
 from ablate.model.attention.blockwise import blockwise_attention
 from ablate.model.attention.contract import Kernel, Spans
 from ablate.model.attention.flash import flash_attn_kernel, torch_varlen_kernel
 from ablate.model.devices import deterministic
+from ablate_base.errors import UsageError
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,39 @@
+"""Load stored or outside weights for inference."""
+
+from pathlib import Path
+
+from ablate.infer.engine import Engine
+from ablate.infer.fallback import TransformersEngine
+from ablate.model.config import ModelConfig
+from ablate.model.devices import compute_dtype, resolve_device
+from ablate.model.initialisation import build_model
+from ablate.model.weights import stored_weights
+from ablate.study.inputs.outside import OutsideModel
+from ablate.train.config import Runtime
+
+
+def stored_engine(
+    folder: Path,
+    model: ModelConfig,
+    precision: str,
+    runtime: Runtime,
+    cache_bits: int = 16,
+) -> Engine:
+    device = resolve_device(runtime.device)
+    dtype = compute_dtype(precision, device)
+    read = stored_weights(folder, model)
+    decoder = build_model(model, lambda *which: read(*which).to(device, dtype))
+    return Engine(decoder, device, dtype, runtime.kernel, cache_bits if cache_bits < 16 else None)
+
+
+def outside_engine(
+    outside: OutsideModel, model: ModelConfig | None, precision: str, runtime: Runtime
+) -> Engine | TransformersEngine:
+    if model:
+        return stored_engine(outside.folder, model, precision, runtime)
+    start = outside.start
+    # Its own code may lie in files that only the hub knows of.
+    name = outside.folder if Path(str(start.model)).exists() else str(start.model)
+    device = resolve_device(runtime.device)
+    dtype = compute_dtype(precision, device)
+    return TransformersEngine.load(name, start.revision, start.trust_code, device, dtype)

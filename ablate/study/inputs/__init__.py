@@ -1,0 +1,1 @@
+"""What a study reads, each thing under a fingerprint."""

@@ -1,0 +1,1 @@
+"""Stages to jobs, on this machine or on Slurm."""

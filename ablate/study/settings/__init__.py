@@ -1,0 +1,1 @@
+"""YAML and overrides to typed cells. Only this group composes with Hydra."""

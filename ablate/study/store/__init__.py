@@ -1,0 +1,1 @@
+"""What lies under a run root: keys, locks, records and the state of each stage."""

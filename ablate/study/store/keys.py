@@ -1,0 +1,55 @@
+"""Keys and fingerprints: the same result has the same key, wherever its inputs lie."""
+
+import hashlib
+import json
+import os
+from contextlib import suppress
+from dataclasses import fields, is_dataclass
+from fractions import Fraction
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from ablate_base.files import atomically, file_digest
+
+_REMEMBERED_BYTES = 1 << 22
+
+
+def key_of(*parts: Any) -> str:
+    text = json.dumps(_canonical(parts), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _canonical(value: Any) -> Any:
+    """Unset fields are left out, so a release can add a setting that defaults to None or False."""
+    if is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, dict):
+        kept = {name: _canonical(inner) for name, inner in value.items()}
+        return {n: v for n, v in kept.items() if v is not False and v not in (None, [], {})}
+    if isinstance(value, list | tuple):
+        return [_canonical(inner) for inner in value]
+    if isinstance(value, Fraction):
+        return str(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def content_digest(path: Path) -> str:
+    """A large file is read once; after that, its size and times vouch for it."""
+    status = path.stat()
+    stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return (
+        _large_digest(path.resolve(), stamp) if stamp[0] >= _REMEMBERED_BYTES else file_digest(path)
+    )
+
+
+@lru_cache(maxsize=4096)
+def _large_digest(path: Path, stamp: tuple[int, int, int]) -> str:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    memo = cache / "longablate" / "digests" / key_of(str(path), stamp)
+    if memo.exists():
+        return memo.read_text()
+    digest = file_digest(path)
+    with suppress(OSError), atomically(memo) as scratch:  # The memo only saves time.
+        scratch.write_text(digest)
+    return digest

@@ -1,0 +1,1 @@
+"""What `ablate`, `evals` and `analysis` all need. It imports only the standard library."""

@@ -1,0 +1,1 @@
+"""Estimates as sentences, tables, figures and a page."""

@@ -1,0 +1,1 @@
+"""Outcomes, their noise, and the effects of factors on them."""
