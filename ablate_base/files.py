@@ -15,6 +15,7 @@ from ablate_base.errors import DamagedError, UsageError, require
 
 FORMAT_VERSION = 1
 Json = dict[str, Any]
+_RUN_AGAIN = "run the study again to rebuild it"
 
 
 @contextmanager
@@ -60,7 +61,7 @@ def write_record(path: Path, record: Json) -> None:
 
 
 @contextmanager
-def reading(path: Path, cure: str = "run the study again to rebuild it") -> Iterator[None]:
+def reading(path: Path, cure: str = _RUN_AGAIN) -> Iterator[None]:
     """Inside, whatever a parser raises on a damaged file becomes an error that names the file."""
     try:
         yield
@@ -73,9 +74,9 @@ def reading(path: Path, cure: str = "run the study again to rebuild it") -> Iter
         raise DamagedError(f"{path} {problem}; {cure}") from error
 
 
-def read_record(path: Path) -> Json:
+def read_record(path: Path, cure: str = _RUN_AGAIN) -> Json:
     content = path.read_bytes()
-    with reading(path):
+    with reading(path, cure):
         return checked_record(json.loads(content), path)
 
 

@@ -5,6 +5,10 @@ from typing import Literal
 
 from ablate_base.files import Json
 
+STUDY = "study.json"
+"""In a run root, the record of the study that last ran there."""
+STUDIES = "studies"
+"""In a run root, the folder of every study's record."""
 _SIZE_TOLERANCE = 0.005
 
 

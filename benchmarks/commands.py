@@ -13,10 +13,13 @@ from ablate.data.config import Source
 from ablate.data.readers import read_documents
 from ablate.data.store import write_store
 from ablate.data.tokenizer import Tokenizer
-from ablate.study.plan.stages import Evaluation
-from ablate.study.plan.study import Study, load_study
+from ablate.study.plan.plan import Plan
+from ablate.study.plan.planner import make_plan
+from ablate.study.plan.stages.evaluation import Evaluation
+from ablate.study.settings.composer import Composer
 from ablate.study.settings.studyfile import read_study
-from ablate.study.store.root import METRICS, RESULT, STUDY
+from ablate.study.store.root import METRICS, RESULT
+from ablate.study.store.studies import save_study
 from ablate_base.files import write_record
 from benchmarks.evaluation import MODEL
 from benchmarks.measure import Options, Row, command_seconds, ratio_row, timed
@@ -41,27 +44,27 @@ def commands(options: Options) -> Iterator[Row]:
         with tempfile.TemporaryDirectory() as root:
             overrides = [*_SUITE, f"seed=range({runs // 8})", f"root={root}"]
             yield row(f"plan_{runs}_runs", 3 * scale, "plan", "kv_window_qknorm", *overrides)
-            _invent_results(load_study(read_study("kv_window_qknorm"), overrides))
+            _invent_results(make_plan(Composer(read_study("kv_window_qknorm"), overrides)))
             yield row(f"status_{runs}_runs", 3 * scale, "status", root)
             yield row(f"report_{runs}_runs", 30 * scale, "report", root)
 
 
-def _invent_results(study: Study) -> None:
+def _invent_results(plan: Plan) -> None:
     """5,400 item rows and 2,000 steps a run."""
     random = np.random.default_rng(0)
-    write_record(study.root.path / STUDY, study.record())
+    save_study(plan.root.path, plan.record())
     curve = "\n".join(
         f'{{"step": {step}, "tokens": {step}, "loss": {9 / step}}}' for step in range(1, 1001)
     )
-    for key, stage in study.stages.items():
-        folder = study.root.stage(key)
+    for stage in {stage.id: stage for run in plan.runs for stage in run.stages}.values():
+        folder = plan.root.stage(stage.id)
         if not isinstance(stage, Evaluation):
             write_record(folder / RESULT, {"state": "done"})
             (folder / METRICS).write_text(curve)
             continue
         places = [
             (s.task.name, s.length, m, i)
-            for s in stage.item_sets
+            for s in (exam.items.questions for exam in stage.exams)
             for m in _METRICS
             for i in range(100)
         ]

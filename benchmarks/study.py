@@ -19,14 +19,14 @@ from ablate.data.mixture import Mixture
 from ablate.model.devices import compute_dtype, resolve_device
 from ablate.model.initialisation import build_model, initial_weights
 from ablate.model.weights import from_transformers, given_weights, to_transformers
-from ablate.study.execute.prepare import DataRoot
-from ablate.study.plan.study import load_study
+from ablate.study.execute.workplace import stored_tokenizer
+from ablate.study.plan.planner import make_plan
+from ablate.study.settings.composer import Composer
 from ablate.study.settings.studyfile import read_study
-from ablate.study.store.root import RESULT
+from ablate.study.store.root import RunRoot
 from benchmarks.evaluation import peer_outputs
 from benchmarks.measure import Options, Row, command_seconds, ratio_row
 from benchmarks.training import transformers_step
-from evals.items import load_items
 from evals.scoring import LIKELIHOOD
 
 STUDY = str(Path(__file__).with_suffix(".yaml"))
@@ -44,8 +44,8 @@ def whole_study(options: Options) -> Row:
         command_seconds("ablate", "data", STUDY, *overrides)
         ours = command_seconds("ablate", "run", STUDY, *overrides)
         peer = command_seconds(__name__, *overrides)
-        study = load_study(read_study(STUDY), overrides)
-        scores = [study.root.read(run.evaluations[-1].id, RESULT)["scores"] for run in study.runs]
+        study = make_plan(Composer(read_study(STUDY), overrides))
+        scores = [study.root.result(run.evaluations[-1].id)["scores"] for run in study.runs]
         actual = [row["value"] for rows in scores for row in rows if row["metric"] == LIKELIHOOD]
         expected = json.loads(Path(root, "peer.json").read_text())
     np.testing.assert_allclose(actual, expected, rtol=0.02)
@@ -55,11 +55,8 @@ def whole_study(options: Options) -> Row:
 
 
 def _peer_study(overrides: list[str]) -> None:
-    study = load_study(read_study(STUDY), overrides)
-    data, device = (
-        DataRoot(study.inputs.data_root),
-        resolve_device(study.runs[0].config.runtime.device),
-    )
+    study = make_plan(Composer(read_study(STUDY), overrides))
+    root, device = study.root, resolve_device(study.runs[0].config.runtime.device)
 
     @cache
     def trained(key: str) -> Any:
@@ -69,26 +66,25 @@ def _peer_study(overrides: list[str]) -> None:
         else:
             weights = initial_weights(stage.draw.stream, stage.draw.std)
         model = to_transformers(build_model(stage.trained_model, weights)).to(device).train()
-        return _train(model, stage, data)
+        return _train(model, stage, root)
 
     means = []
     for evaluation in (run.evaluations[-1] for run in study.runs):
-        [item_set], tokenizer = evaluation.item_sets, data.tokenizer(evaluation.parent.vocabulary)
+        [exam], tokenizer = evaluation.exams, stored_tokenizer(evaluation.parent.vocabulary, root)
         model = trained(evaluation.parent.id).to(compute_dtype("bf16", device)).eval()
-        peer = HFLM(model, tokenizer=tokenizer.backend, max_length=item_set.length)
+        peer = HFLM(model, tokenizer=tokenizer.backend, max_length=exam.items.questions.length)
         texts = [
-            (tokenizer.decode(i.prompt), tokenizer.decode(i.gold))
-            for i in load_items(data.items_file(item_set))
+            (tokenizer.decode(i.prompt), tokenizer.decode(i.gold)) for i in exam.items.open(root)
         ]
-        means.append(np.mean(peer_outputs(peer, item_set.task, texts)[1]))
+        means.append(np.mean(peer_outputs(peer, exam.items.questions.task, texts)[1]))
     (study.root.path / "peer.json").write_text(json.dumps(means))
 
 
-def _train(model: Any, stage: Any, data: DataRoot) -> Any:
+def _train(model: Any, stage: Any, root: RunRoot) -> Any:
     settings, rows = stage.settings, stage.settings.rows_per_step
     mixture = Mixture(
         settings.mixture,
-        data.stores(stage.data),
+        stage.data.stores(root),
         settings.length,
         settings.document_masking,
         stage.batch_stream,

@@ -8,4 +8,5 @@ defaults:
   - recipe: toy
   - eval: toy
   - _self_
-  - override hydra/job_logging: ablate
+
+hydra: {job: {name: ablate}}

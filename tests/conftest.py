@@ -24,9 +24,9 @@ def ablate(tmp_path, monkeypatch, capfd):
     from tests.studies import MICRO, Workspace
 
     monkeypatch.chdir(tmp_path)
-    # Hydra closes every log handler, and absl's would take pytest's stream with it.
-    monkeypatch.setattr(logging, "shutdown", lambda _: None)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     (tmp_path / "micro.yaml").write_text(MICRO)
     yield Workspace(tmp_path, capfd)
     logging.getLogger().handlers.clear()  # They hold this test's captured stream.
+    for package in ("ablate", "evals", "analysis"):
+        logging.getLogger(package).setLevel(logging.NOTSET)

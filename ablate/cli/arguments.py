@@ -57,6 +57,17 @@ def _status(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
+def _cancel(parser: ArgumentParser) -> None:
+    parser.add_argument("root", metavar="ROOT", help="a run root")
+    parser.add_argument(
+        "--wait",
+        type=float,
+        default=120,
+        metavar="SECONDS",
+        help="how long running jobs get to save (default: 120)",
+    )
+
+
 def _report(parser: ArgumentParser) -> None:
     parser.add_argument(
         "source",
@@ -150,7 +161,8 @@ _COMMANDS: dict[str, tuple[str, Callable[[ArgumentParser], None]]] = {
     "plan": ("Validate and price a study, without training", _plan),
     "data": ("Fetch and tokenise a study's data ahead of time", _study),
     "run": ("Run what a study lacks, then print its interaction table", _run),
-    "status": ("Show what is queued, running, done, failed, diverged or dead", _status),
+    "status": ("Show the state of each run, and why it stopped", _status),
+    "cancel": ("Stop a root's jobs, once each has saved", _cancel),
     "report": ("Write the HTML report, tables and figures", _report),
     "eval": ("Score and compare stored checkpoints or transformers models", _eval),
     "inspect": ("Show a model's size, FLOPs and KV cache", _inspect),

@@ -1,37 +1,29 @@
 """`ablate data`."""
 
 from argparse import Namespace
-from collections import defaultdict
 
-from ablate.cli.arguments import study_and_overrides
 from ablate.cli.display import print_table
-from ablate.study.execute.prepare import DataRoot, distinct_data
-from ablate.study.launch.driver import outstanding, prepare_data
-from ablate.study.plan.study import Study, load_study
-from ablate.study.settings.studyfile import read_study
+from ablate.cli.studies import composer_of, planned
+from ablate.study.launch.driver import prepare_data
+from ablate.study.plan.plan import Plan
 from ablate_base.spelling import format_count, format_length
 from evals.assets import fetch
 
 
 def execute(options: Namespace) -> int:
-    name, overrides = study_and_overrides(options.words)
-    file = read_study(name)
-    study = load_study(file, overrides, options.multirun, download=True)
-    if study.inputs.missing_assets:
-        wanted = defaultdict(list)
-        for asset, folder in study.inputs.missing_assets:
-            wanted[folder].append(asset)
-        for folder, assets in wanted.items():
-            fetch(assets, folder)
-        study = load_study(file, overrides, options.multirun)  # The files' contents enter the keys.
-    prepare_data(study, outstanding(study))
-    print_data(study)
-    print(f"\nThe data is ready in {study.inputs.data_root}")
+    composer = composer_of(options)
+    plan = planned(composer, options)
+    if missing := plan.missing_assets():
+        for folder in set(missing.values()):
+            fetch([asset for asset in missing if missing[asset] == folder], folder)
+        plan = planned(composer, options)  # The files' contents enter the keys.
+    prepare_data(plan)
+    _print_data(plan)
+    print(f"\nThe data is ready in {plan.root.data}")
     return 0
 
 
-def print_data(study: Study) -> None:
-    data = DataRoot(study.inputs.data_root)
+def _print_data(plan: Plan) -> None:
     rows = [
         [
             f"{stage.name} at {format_length(stage.settings.length)}",
@@ -44,8 +36,8 @@ def print_data(study: Study) -> None:
             f"{part.long_share:.0%}",
             f"{part.epochs:.2f}",
         ]
-        for stage in distinct_data(study.stages.values())
-        for part in data.summary(stage) or []
+        for stage in plan.data_uses
+        for part in stage.summary(plan.root)
     ]
     if rows:
         columns = [

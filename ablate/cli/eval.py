@@ -8,10 +8,12 @@ from typing import Any
 from ablate.cli.arguments import is_override
 from ablate.cli.display import print_json, print_table
 from ablate.cli.status import print_status
+from ablate.cli.studies import planned
 from ablate.study.launch.driver import run_study
+from ablate.study.plan.plan import Plan
 from ablate.study.plan.single import study_of
-from ablate.study.plan.study import Study
-from ablate.study.store.root import RESULT, shown_path
+from ablate.study.results import analysis_of
+from ablate.study.store.root import shown_path
 from ablate_base.spelling import format_length
 from evals.scoring import LIKELIHOOD
 
@@ -20,20 +22,21 @@ _COUNTS = ("truncated", "lost_answers", "unusable")
 
 def execute(options: Namespace) -> int:
     models = [options.model, *filterfalse(is_override, options.words)]
-    study = study_of(models, list(filter(is_override, options.words)))
-    if any(status.state != "done" for status in run_study(study).values()):
-        print_status(study.root)
+    composer = study_of(models, list(filter(is_override, options.words)))
+    plan, work = run_study(lambda: planned(composer, options))
+    if any(status.state != "done" for status in work.statuses.values()):
+        print_status(plan.root.path, [plan.record()])
         return 1
-    scores = {run: study.root.read(run.evaluations[-1].id, RESULT)["scores"] for run in study.runs}
+    scores = {run: plan.root.result(run.evaluations[-1].id)["scores"] for run in plan.runs}
     if options.json:
         print_json([run.cell.factors | row for run, rows in scores.items() for row in rows])
         return 0
     for run, rows in scores.items():
         _print_scores(run.cell.label, rows)
-        folder = shown_path(study.root.stage(run.evaluations[-1].id))
+        folder = shown_path(plan.root.stage(run.evaluations[-1].id))
         print(f"Every metric, item and reply is in {folder}")
     if any(row["headline"] for rows in scores.values() for row in rows):
-        _print_headline(study)
+        _print_headline(plan)
     return 0
 
 
@@ -55,10 +58,8 @@ def _print_scores(title: str, rows: list[dict[str, Any]]) -> None:
     print_table(title, ["task", "length", "metric", "value", "items", *_COUNTS], table)
 
 
-def _print_headline(study: Study) -> None:
+def _print_headline(plan: Plan) -> None:
     """Of the models asked for, whatever else has been scored in the root before or meanwhile."""
     from ablate.cli.report import print_analysis
-    from analysis import Analysis
-    from analysis.sources.root import read_root
 
-    print_analysis(Analysis(read_root(study.root.path, replace(study, earlier_runs=[]).record())))
+    print_analysis(analysis_of(replace(plan, earlier_runs=[])))

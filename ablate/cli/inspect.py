@@ -14,8 +14,9 @@ from ablate.model.config import ModelConfig
 from ablate.model.families import OWN_MODEL_TYPE, InexpressibleError, from_transformers_config
 from ablate.study.inputs.outside import locate
 from ablate.study.settings.bundled import CONF, names_in
-from ablate.study.settings.composer import FROM_START, Composer
+from ablate.study.settings.composer import Composer
 from ablate.study.settings.config import Start
+from ablate.study.settings.hydra_loader import FROM_START
 from ablate.study.settings.parsing import changed_model, parse_section
 from ablate.study.settings.studyfile import StudyFile
 from ablate_base.errors import UsageError, require
@@ -73,9 +74,7 @@ def _architecture(name: str, overrides: list[str]) -> tuple[ModelConfig, Any]:
     """With the transformers config, if our decoder has only the model's cache in common."""
     path = Path(name).expanduser()
     is_preset = name.lower() in names_in(CONF / "model") and not path.exists()
-    composer = Composer(
-        StudyFile(groups={"model": name} if is_preset else FROM_START), overrides, False
-    )
+    composer = Composer(StudyFile(groups={"model": name} if is_preset else FROM_START), overrides)
     require(
         not composer.sweep.factors,
         "inspect takes one value for a setting; for a sweep, use `ablate plan`",

@@ -9,9 +9,13 @@ from importlib import import_module
 from ablate.cli.arguments import parse
 from ablate_base.errors import UsageError
 
+_COMPUTING_PACKAGES = ("ablate.data", "ablate.model", "ablate.train", "evals", "numpy", "torch")
+
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = parse(sys.argv[1:] if arguments is None else list(arguments))
+    # Code that is loaded already may have been patched, and then its files say nothing of it.
+    options.is_fresh_process = sys.modules.keys().isdisjoint(_COMPUTING_PACKAGES)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     # Huge pages spare torch most page faults on large CPU tensors.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

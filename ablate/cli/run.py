@@ -1,59 +1,52 @@
 """`ablate run`."""
 
 import logging
+import shlex
 from argparse import Namespace
 
-from ablate.cli.arguments import study_and_overrides
 from ablate.cli.status import print_status
+from ablate.cli.studies import composer_of, planned
 from ablate.study.launch.driver import run_study
-from ablate.study.plan.study import Study, load_study
-from ablate.study.settings.composer import Composer
-from ablate.study.settings.studyfile import read_study
-from ablate.study.store.root import BUSY, SETTLED
-from ablate.study.tracking.mirror import send_tables
+from ablate.study.plan.plan import Plan
+from ablate.study.results import published
+from ablate.study.store.root import shown_path
+from ablate.study.store.states import BUSY, SETTLED
+from ablate.study.store.studies import latest_study, record_path
 
 log = logging.getLogger(__name__)
 
 
 def execute(options: Namespace) -> int:
-    name, overrides = study_and_overrides(options.words)
-    file = read_study(name)
-    if options.cfg or options.info:
-        composer = Composer(file, overrides, options.multirun)
-        if options.cfg:
-            composer.show(options.cfg, options.package, options.resolve)
-        else:
-            composer.show_info(options.info)
+    composer = composer_of(options)
+    if options.cfg:
+        composer.show(options.cfg, options.package, options.resolve)
         return 0
-    study = load_study(file, overrides, options.multirun, download=True)
-    states = {status.state for status in run_study(study, options.detach).values()}
+    if options.info:
+        composer.show_info(options.info)
+        return 0
+    plan, work = run_study(lambda: planned(composer, options), options.detach)
+    states = {status.state for status in work.statuses.values()}
     if options.detach:
-        print_status(study.root)
+        print_status(plan.root.path, [plan.record()])
         if "pending" in states:
-            log.warning(
-                "Some stages follow from jobs of an earlier launch; run again when those end"
-            )
+            log.warning("Some stages wait for a command that is not on Slurm; run again after it")
         return int(not states <= {*SETTLED, *BUSY, "pending"})
-    _print_results(study)
+    _print_results(plan)
     if not states <= {"done"}:
-        print_status(study.root)
-    return int(not states <= set(SETTLED))
+        print_status(plan.root.path, [plan.record()])
+    return int(bool(work.left))
 
 
-def _print_results(study: Study) -> None:
+def _print_results(plan: Plan) -> None:
     from ablate.cli.report import print_analysis
-    from analysis import Analysis, AnalysisError, load
+    from analysis import AnalysisError
 
     try:
-        analysis = Analysis(load(study.root.path))
+        print_analysis(published(plan))
     except AnalysisError as error:
         log.warning("There is no table: %s", error)
         return
-    print_analysis(analysis)
-    print(f"\nFor figures and more tables: ablate report {study.root.shown}")
-    tables = {
-        "cells": analysis.overview,
-        "effects": analysis.effects,
-        "conditional": analysis.conditional,
-    }
-    send_tables(study.name, study.root, study.runs[0].config.wandb, tables)
+    source = plan.root.path
+    if latest_study(source).get("version") != plan.version:
+        source = record_path(source, plan.record())
+    print(f"\nFor figures and more tables: ablate report {shlex.quote(shown_path(source))}")

@@ -4,7 +4,7 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 
-from ablate.study.execute.prepare import load_tokenizer
+from ablate.cli.studies import planned
 from ablate.study.launch.checks import require_data
 from ablate.study.plan.single import only_model, study_of
 from ablate_base.errors import require
@@ -14,20 +14,20 @@ from evals.prompts import Prompter
 
 
 def execute(options: Namespace) -> int:
-    study, folder = (
-        study_of([options.model], options.words, download=False),
-        Path(options.out).expanduser(),
+    plan = planned(
+        study_of([options.model], options.words), options, download=False, needs_keys=False
     )
+    folder = Path(options.out).expanduser()
     require_new(folder)
-    require_data(study)
-    tokenizer = load_tokenizer(only_model(study).vocabulary.config)
-    item_sets = study.runs[0].evaluations[-1].item_sets
-    require(item_sets, "this suite has no task; choose another, such as eval=recall")
+    require_data(plan)
+    tokenizer = only_model(plan).vocabulary.load()
+    asked = [exam.items.questions for exam in plan.runs[0].evaluations[-1].exams]
+    require(asked, "this suite has no task; choose another, such as eval=recall")
     with atomically(folder.absolute()) as scratch:
         names = write_tasks(
-            [(Prompter(s.task, tokenizer, s.length, s.is_chat), s.data) for s in item_sets], scratch
+            [(Prompter(s.task, tokenizer, s.length, s.is_chat), s.data) for s in asked], scratch
         )
-    model = f"pretrained={options.model},max_length={max(each.length for each in item_sets)}"
+    model = f"pretrained={options.model},max_length={max(each.length for each in asked)}"
     command = [
         "lm_eval",
         "--model",

@@ -16,7 +16,7 @@ from ablate.data.config import Source
 from ablate.data.readers import Document
 from ablate.data.tokenizer import Tokenizer
 from ablate_base.errors import require
-from ablate_base.files import atomically, read_record, write_record
+from ablate_base.files import atomically, read_record, reading, write_record
 
 log = logging.getLogger(__name__)
 
@@ -25,18 +25,21 @@ _BATCH_CHARACTERS = 1 << 21
 
 class TokenStore:
     def __init__(self, folder: Path) -> None:
-        record = read_record(folder / "store.json")
+        with reading(folder / "store.json"):
+            record = read_record(folder / "store.json")
         self.digest: str = record["digest"]
-        self.tokens = np.memmap(folder / "tokens.bin", dtype=record["dtype"], mode="r")
-        self.offsets = np.load(folder / "offsets.npy", mmap_mode="r")
-        self.held_out = np.load(folder / "held_out.npy", mmap_mode="r")
+        with reading(folder / "offsets.npy"):
+            self.offsets = np.load(folder / "offsets.npy", mmap_mode="r")
+        with reading(folder / "held_out.npy"):
+            self.held_out = np.load(folder / "held_out.npy", mmap_mode="r")
+        self.tokens = self._mapped(folder / "tokens.bin", record["dtype"])
         self.loss_mask = None
         if record["has_loss_mask"]:
-            self.loss_mask = np.memmap(folder / "loss_mask.bin", dtype=bool, mode="r")
-        require(
-            len(self.tokens) == self.offsets[-1],
-            f"the token store {folder} is cut short; delete it and run again",
-        )
+            self.loss_mask = self._mapped(folder / "loss_mask.bin", "bool")
+
+    def _mapped(self, path: Path, dtype: str) -> np.memmap:
+        with reading(path):  # With its shape given, a file that is cut short does not map.
+            return np.memmap(path, dtype, "r", shape=int(self.offsets[-1]))
 
     @property
     def document_lengths(self) -> NDArray[np.int64]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ablate_base.errors import UsageError, require
-from ablate_base.files import read_record, write_record
+from ablate_base.files import read_record, reading, write_record
 
 _RULES_FILE = "bos.json"
 
@@ -47,7 +47,11 @@ class Tokenizer:
     @classmethod
     def from_folder(cls, folder: Path) -> Self:
         """What `save` wrote."""
-        return cls.load(folder, add_bos=read_record(folder / _RULES_FILE)["add_bos"])
+        from transformers import AutoTokenizer
+
+        with reading(folder):
+            backend = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            return cls(backend, read_record(folder / _RULES_FILE)["add_bos"])
 
     def save(self, folder: Path) -> None:
         self.backend.save_pretrained(folder)

@@ -43,6 +43,8 @@ class TransformersEngine:
         )
         if missing := sorted(report["missing_keys"]):  # transformers would fill them at random.
             raise ValueError(f"{name} lacks the weight {missing[0]}; is it a whole causal LM?")
+        for weight in model.parameters():  # On a CPU they would stay maps of the files.
+            weight.data = weight.data.to(device, copy=True)
         return cls(model.to(device))
 
     @torch.inference_mode()

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ablate.model.attention.contract import Spans
+from ablate.model.attention.select import select_kernel
 from ablate.model.config import LayerSpec, ModelConfig
 from ablate.model.layers import RMSNorm, SwiGLU, linear
 from ablate.model.projections import GroupedAttention, LatentAttention
@@ -80,14 +82,26 @@ class Decoder(nn.Module):
     def forward(
         self,
         tokens: Tensor,
-        positions: Tensor,
-        attend: Attend,
+        positions: Tensor | None = None,
+        attend: Attend | None = None,
         readout: Callable[[Tensor, Tensor], Tensor] = F.linear,
     ) -> Tensor:
-        """`readout` takes the final states and the output weight, so a loss needs no logits."""
+        """By default, the logits of one document.
+
+        `readout` takes the final states and the output weight, so a loss needs no logits.
+        """
+        if positions is None:
+            positions = torch.arange(len(tokens), device=tokens.device)
+        attend = attend or self._within_one_document
         x = self.embedding(tokens)
         if torch.is_autocast_enabled(x.device.type):  # Sharded weights arrive in bf16.
             x = x.float()
         for (block, spec), by in zip(self.layers(), self.rotations(positions), strict=True):
             x = block(x, by, attend, spec.window)
         return readout(_for_matmul(self.final_norm(x)), self.output_weight)
+
+    def _within_one_document(
+        self, query: Tensor, key: Tensor, value: Tensor, window: int | None
+    ) -> Tensor:
+        kernel = select_kernel("auto", query.device, query.dtype, self.config.key_dim, False)
+        return kernel.attend(query, key, value, Spans.of((len(query),), query.device), window)

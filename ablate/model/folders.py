@@ -3,8 +3,10 @@
 import json
 from pathlib import Path
 
+from safetensors import safe_open
+
 from ablate.model.config import ModelConfig
-from ablate_base.files import read_record
+from ablate_base.files import read_record, reading
 
 WEIGHTS_FILE = "weights.safetensors"
 ARCHITECTURE_FILE = "architecture.json"
@@ -32,6 +34,12 @@ def weight_files(folder: Path) -> list[Path]:
         names = shard_names(folder / SHARD_INDEX)
     paths = [folder / name for name in names]
     return paths if all(path.exists() for path in paths) else []
+
+
+def require_whole(weights: Path, cure: str) -> None:
+    """Reads only the header, which says how long the file should be."""
+    with reading(weights, cure), safe_open(weights, "numpy"):
+        pass
 
 
 def pruned(folder: Path) -> str:

@@ -11,7 +11,6 @@ from typing import Any
 from ablate.data.mixture import Mixture
 from ablate.train.checkpoints import save_checkpoint
 from ablate.train.peak import peak_flops
-from ablate.train.signals import HeldSignals
 from ablate.train.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -20,7 +19,7 @@ Metrics = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Ending:
     steps: int
     divergence: str | None = None
     tokens_per_second: float | None = None
@@ -33,54 +32,58 @@ def train(
     stop_step: int,
     checkpoints: Path,
     record: Callable[[Metrics], None],
-    label: str = "train",
-) -> Outcome:
+    label: str | None = None,
+    should_stop: Callable[[], bool] = bool,
+) -> Ending:
     """Step until `stop_step` or divergence, and `record` each step.
 
-    It saves now and then, and before it lets a signal end the process.
+    It saves now and then. Once `should_stop`, it saves and raises KeyboardInterrupt. Progress is
+    logged under `label`, if there is one.
     """
     runtime, world, batch_tokens = trainer.runtime, trainer.world, trainer.stage.batch_tokens
     peak = (runtime.peak_tflops or 0) * 1e12 or peak_flops(trainer.device, trainer.dtype)
     peak *= world.size
     first_step, flops = trainer.steps_done, 0
     started = last_saved = last_shown = last_step = time.monotonic()
-    with HeldSignals() as signals:
-        while trainer.steps_done < stop_step:
-            result = trainer.step(trainer.next_batches(mixture))
-            if reason := trainer.divergence(result):
-                return Outcome(trainer.steps_done, reason)
-            now = time.monotonic()
-            seconds, last_step = now - last_step, now
-            flops += result.flops
-            metrics: Metrics = {
-                "step": trainer.steps_done,
-                "tokens": trainer.steps_done * batch_tokens,
-                "loss": result.loss,
-                "grad_norm": result.grad_norm,
-                "lr": result.lr,
-                "tokens_per_second": batch_tokens / seconds,
-                "mfu": result.flops / seconds / peak,
-            }
-            record(metrics)
-            is_last = trainer.steps_done == stop_step
-            if world.is_first and (now - last_shown >= runtime.progress_seconds or is_last):
-                last_shown = now
-                pace = (now - started) / (trainer.steps_done - first_step)
-                _show_progress(label, metrics, stop_step, pace)
-            is_due = now - last_saved >= runtime.checkpoint_minutes * 60 and not is_last
-            # The ranks must agree, though their clocks differ and a signal may reach only one.
-            received, is_due = max(world.gather((signals.received, is_due)))
-            if received or is_due:
-                save_checkpoint(trainer, checkpoints)
-                last_saved = time.monotonic()
-            if received:
-                log.info("%s: saved step %d on signal %d", label, trainer.steps_done, received)
-                signals.deliver(received)
+    while trainer.steps_done < stop_step:
+        result = trainer.step(trainer.next_batches(mixture))
+        if reason := trainer.divergence(result):
+            return Ending(trainer.steps_done, reason)
+        now = time.monotonic()
+        seconds, last_step = now - last_step, now
+        flops += result.flops
+        metrics: Metrics = {
+            "step": trainer.steps_done,
+            "tokens": trainer.steps_done * batch_tokens,
+            "loss": result.loss,
+            "grad_norm": result.grad_norm,
+            "lr": result.lr,
+            "tokens_per_second": batch_tokens / seconds,
+            "mfu": result.flops / seconds / peak,
+        }
+        record(metrics)
+        is_last = trainer.steps_done == stop_step
+        if label and world.is_first and (now - last_shown >= runtime.progress_seconds or is_last):
+            last_shown = now
+            pace = (now - started) / (trainer.steps_done - first_step)
+            _show_progress(label, metrics, stop_step, pace)
+        if is_last:
+            break
+        is_due = now - last_saved >= runtime.checkpoint_minutes * 60
+        # The ranks must agree, though their clocks differ and a signal may reach only one.
+        stops, is_due = max(world.gather((should_stop(), is_due)))
+        if stops or is_due:
+            save_checkpoint(trainer, checkpoints)
+            last_saved = time.monotonic()
+        if stops:
+            if world.is_first:
+                log.info("%s: saved step %d, and stopping", label, trainer.steps_done)
+            raise KeyboardInterrupt
     if trainer.steps_done == first_step:
-        return Outcome(stop_step)
+        return Ending(stop_step)
     seconds = last_step - started
     tokens = (stop_step - first_step) * batch_tokens
-    return Outcome(stop_step, tokens_per_second=tokens / seconds, mfu=flops / seconds / peak)
+    return Ending(stop_step, tokens_per_second=tokens / seconds, mfu=flops / seconds / peak)
 
 
 def _show_progress(label: str, metrics: Metrics, stop_step: int, seconds_per_step: float) -> None:

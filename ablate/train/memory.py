@@ -8,7 +8,7 @@ from ablate.train.config import Runtime, StageConfig
 from ablate.train.layout import plan_layout
 
 
-class Memory(NamedTuple):
+class MemoryUse(NamedTuple):
     """In bytes."""
 
     state: int
@@ -20,7 +20,7 @@ class Memory(NamedTuple):
 
 def training_memory(
     model: ModelConfig, stage: StageConfig, runtime: Runtime, precision: str
-) -> Memory:
+) -> MemoryUse:
     layout = plan_layout(model, stage, runtime, runtime.processes)
     tokens = layout.rows_per_pass * stage.length // layout.context
     parameters, size = parameter_count(model), 2 if precision == "bf16" else 4
@@ -30,7 +30,7 @@ def training_memory(
         working = 2 * size * table + 2 * (2 * size + 4) * block
     else:
         working = 2 * parameters * (precision == "bf16")
-    return Memory(
+    return MemoryUse(
         16 * parameters // layout.shards,
         working + 8 * table,
         tokens * _activation_bytes(model, runtime, size),

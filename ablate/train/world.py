@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 # One rank may judge or write for hours while the others wait. A dead peer is seen at once.
 _PATIENCE = timedelta(hours=24)
+_SLOWEST_START = timedelta(minutes=30)
 
 
 @dataclass(frozen=True)
@@ -28,11 +29,10 @@ class World:
     """A gloo group, so that agreeing never occupies a GPU."""
 
     @classmethod
-    def join(cls, rank: int, size: int, device: torch.device, meeting_point: Path) -> Self:
+    def join(cls, rank: int, size: int, device: torch.device, meeting_point: str) -> Self:
+        """`meeting_point` is tcp://HOST:PORT of the first rank, or env:// under torchrun."""
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-        store = dist.FileStore(str(meeting_point), size)
-        store.set_timeout(timedelta(minutes=30))  # Nodes may start slowly.
-        dist.init_process_group(backend, store=store, rank=rank, world_size=size)
+        dist.init_process_group(backend, meeting_point, _SLOWEST_START, size, rank)
         return cls(rank, size, dist.new_group(backend="gloo", timeout=_PATIENCE))
 
     def leave(self) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from ablate_base.files import read_record
+from ablate_base.runs import STUDIES
 from analysis.errors import AnalysisError
 from analysis.results import Results
 from analysis.sources.olmpool import read_olmpool
@@ -19,6 +21,8 @@ def load(source: str | Path, factors: Sequence[str] = (), metric: str | None = N
     text, path = str(source), Path(source).expanduser()
     if path.is_dir():
         return read_root(path)
+    if path.is_file() and path.suffix == ".json" and path.resolve().parent.name == STUDIES:
+        return read_root(path.resolve().parents[1], read_record(path))
     if path.is_file():
         return read_table(path, factors, metric)
     if text.lower() == "olmpool":

@@ -1,17 +1,22 @@
 """A run root."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
 import pandas as pd
 
+from ablate_base.errors import DamagedError
 from ablate_base.files import Json, read_lines, read_record, reading
+from ablate_base.runs import STUDIES, STUDY
 from analysis.errors import AnalysisError
 from analysis.results import Results
 from analysis.sources.records import from_records
 
 _CURVE_POINTS = 200
+_MOST_NAMED = 3
 
 
 def read_root(root: Path, study: Json | None = None) -> Results:
@@ -21,8 +26,9 @@ def read_root(root: Path, study: Json | None = None) -> Results:
     def read(path: Path) -> Json:
         return read_record(path) if path.exists() else {}
 
-    if not (study := study or read(root / "study.json")):
-        raise AnalysisError(f"{root} is not a run root, as it has no study.json; try runs/NAME")
+    is_latest = study is None
+    if not (study := study or read(root / STUDY)):
+        raise AnalysisError(f"{root} is not a run root, as it has no {STUDY}; try runs/NAME")
     stages = root / "stages"
     results = from_records(
         study["name"],
@@ -32,9 +38,27 @@ def read_root(root: Path, study: Json | None = None) -> Results:
     )
     return replace(
         results,
+        notes=tuple(_other_studies(root, study)) if is_latest else (),
         load_items=partial(_items, stages, list(results.scores["eval"].unique())),
         load_curves=partial(_curves, stages, study["runs"]),
     )
+
+
+def _other_studies(root: Path, study: Json) -> Iterator[str]:
+    """Those with a finished run that this one lacks."""
+    own, names = {run["stages"][-1]["weights"] for run in study["runs"]}, []
+    for path in sorted(root.glob(f"{STUDIES}/*.json"), key=lambda path: -path.stat().st_mtime):
+        with suppress(DamagedError):
+            lasts = (run["stages"][-1] for run in read_record(path)["runs"])
+            others = (last["eval"] for last in lasts if last["weights"] not in own)
+            if any((root / "stages" / key / "result.json").exists() for key in others):
+                names.append(f"{STUDIES}/{path.name}")
+    if names:
+        more = f" and {len(names) - _MOST_NAMED} older ones" * (len(names) > _MOST_NAMED)
+        yield (
+            "This root also holds runs of other settings or code. For their tables, report on "
+            f"the root's {', '.join(names[:_MOST_NAMED])}{more}."
+        )
 
 
 def _items(stages: Path, evaluations: list[str]) -> pd.DataFrame:

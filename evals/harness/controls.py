@@ -12,17 +12,19 @@ from evals.protocols import LanguageModel, Tokenizer
 _SHARES = {"acc", "acc_norm", "acc_mutual_info", "acc_bytes", "exact_match", "pass@1"}
 
 
-@cache
 def _manager(path: str | None, with_stock: bool) -> Any:
     from lm_eval.tasks import TaskManager
 
     return TaskManager(include_path=path, include_defaults=with_stock)
 
 
+_stock_manager = cache(_manager)
+
+
 def _manager_of(name: str, path: str | None) -> Any:
-    """Indexing the stock tasks takes seconds, so it waits until one is wanted."""
-    for with_stock in (False, True):
-        if name in (manager := _manager(path, with_stock)).all_tasks:
+    """Stock tasks take seconds to index, so it is done once. A user's own may have been edited."""
+    for index, with_stock in ((_manager, False), (_stock_manager, True)):
+        if name in (manager := index(path, with_stock)).all_tasks:
             return manager
     hint = suggestion(name, manager.all_tasks, "`lm_eval ls tasks` lists them")
     raise TaskError(f"lm-eval has no task {name}; {hint}")

@@ -10,8 +10,6 @@ import time
 import pytest
 import torch
 
-from ablate.study.store.locks import require_shared_locks
-from ablate_base.errors import UsageError
 from tests.studies import COMMAND, outcomes, start, wait_until
 
 STUDY = ("micro", "model.window_ratio=0.5", "pretrain.tokens=2560", "extend.tokens=1280")
@@ -139,11 +137,3 @@ def test_a_full_disk_gives_a_clear_message_and_keeps_the_earlier_checkpoint(abla
     shutil.rmtree("small")
     assert "resuming at step 1" in ablate("run", *options, "root=kept").err
     assert_same_as_unbroken("kept")
-
-
-def test_a_file_system_with_locks_of_one_node_is_refused(tmp_path):
-    mounts = tmp_path / "mounts"
-    mounts.write_text("root / ext4 rw 0 0\nlustre /scratch lustre rw,localflock 0 0\n")
-    require_shared_locks(tmp_path, mounts)
-    with pytest.raises(UsageError, match="localflock"):
-        require_shared_locks(tmp_path / "/scratch/runs", mounts)

@@ -66,7 +66,8 @@ CHANGES = {
         runtime.micro_batch_tokens=32 runtime.kernel=blockwise
         runtime.activation_checkpointing=full runtime.checkpoint_minutes=1 hydra/launcher=joblib
         match.tolerance=5% model.latent_rope_dim=4 extend.rope.factor=8 uptrain.method=first
-        sources.unused.files=nowhere eval.chat=true
+        sources.unused.files=nowhere eval.chat=true runtime.extend.compile=true
+        pretrain.usual_warmup_steps=1 extend.usual_warmup_steps=2
         """,
     ),
 }

@@ -35,7 +35,8 @@ def test_more_items_or_another_metric_need_no_training_and_no_repeated_output(ab
     asked, complete = [], Engine.complete
 
     def counting(self, prompts, *rest):
-        asked.extend(prompts)
+        if self.model.config.vocab_size == 576:  # Not a witness.
+            asked.extend(prompts)
         return complete(self, prompts, *rest)
 
     monkeypatch.setattr(Engine, "complete", counting)

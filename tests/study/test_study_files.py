@@ -7,6 +7,7 @@ from ablate.data.tokenizer import Tokenizer
 from ablate.study.settings.bundled import SWEEPS, names_in
 from ablate.study.settings.config import Config
 from ablate.study.settings.parsing import flattened
+from ablate_base.files import read_lines
 
 CLEAN = """defaults: [micro]
 extend: {length: 1024, batch_tokens: 1024}
@@ -52,6 +53,9 @@ def test_a_study_as_people_type_it_gives_the_clean_result(ablate, text):
         ("sweep: {factors: {model.window: [1k, 1024]}}", "twice"),
         ("sweep: {factors: {model.mlp_width: [32, 64]}}", "match.enabled=false"),
         ("factors: {model.kv_heads: [1]}", "belongs under `sweep`"),
+        ("extend: {warmup_steps: 200}", "ends after 4 steps, within its warm-up of 200"),
+        ("runtime: {eval: {proceses: 2}}", "did you mean runtime.eval.processes?"),
+        ("runtime: {extend: {processes: 3, shards: 2}}", "must divide"),
         ("model: {window_ratio: 3}", "write 0.75"),
         ("model: {qk_norm: true}", "'layerwise'"),
         ("eval: {lengths: [8]}", "write 32k"),
@@ -178,16 +182,48 @@ def test_what_the_gpus_cannot_run_is_refused_before_any_work(
     assert not (ablate.folder / "runs").exists()
 
 
-def test_plan_and_run_name_a_warm_up_that_never_ends_and_rows_that_go_unscored(ablate):
+def test_plan_and_run_name_rows_that_go_unscored(ablate):
     (ablate.folder / "t.jsonl").write_text(
         '{"context": "c", "question": "q", "answer": "a"}\n' * 13
     )
-    task = ("eval.define.mine.file=t.jsonl", "eval.lengths=[64]")
-    study = ("micro", *task, "extend.warmup_steps=200")
+    study = ("micro", "eval.define.mine.file=t.jsonl", "eval.lengths=[64]")
     for text in (ablate("plan", *study).out, ablate("run", *study).err):
-        assert "ends after 4 steps, within its warm-up of 200" in text
         assert "only the first 12 rows" in text
-    assert not ablate("plan", "micro", *task, "eval.samples=13", "--json").json["warnings"]
+    assert not ablate("plan", *study, "eval.samples=13", "--json").json["warnings"]
+
+
+@pytest.mark.parametrize(("usual", "warmup"), [(200, 4), (30, 30)])
+def test_a_default_warm_up_fits_its_stage(ablate, usual, warmup):
+    short = ("pretrain.tokens=5120", "pretrain.warmup_steps=null", "extend.enabled=false")
+    ablate("run", "micro", *short, f"pretrain.usual_warmup_steps={usual}", "eval=none")
+    rates = [row["lr"] for row in read_lines(ablate.stage("pretrain") / "metrics.jsonl")]
+    assert len(rates) == 40
+    assert rates.index(3e-3) == warmup - 1
+
+
+@pytest.mark.parametrize("spelling", ["model=Tiny", "tokenizer=Toy", "start.model=off"])
+def test_any_spelling_of_the_toy_gets_its_recipe(ablate, spelling):
+    assert ablate.keys(spelling) == ablate.keys()
+
+
+def test_a_users_model_preset_names_its_recipe(ablate):
+    (ablate.folder / "model").mkdir()
+    (ablate.folder / "model/mine.yaml").write_text("{recipe: 150m}")
+    shown = ablate("run", "micro", "model=mine", "--cfg", "job", "--package", "extend.lr").out
+    assert float(shown) == 6e-4
+
+
+def test_widths_are_compared_as_sizes_or_as_shapes_only_once_the_study_says_which(ablate):
+    study = ablate.study("sizes", "sweep: {factors: {size: {small: {}, large: {model.width: 40}}}}")
+    assert "match.enabled=false to compare sizes" in ablate("plan", study, code=2).err
+
+    def sizes(choice):
+        return [
+            cell["parameters"] for cell in ablate("plan", study, choice, "--json").json["cells"]
+        ]
+
+    assert sizes("match.enabled=false") == [57_504, 71_880]
+    assert sizes("match.parameters=57504") == pytest.approx([57_504] * 2, rel=0.01)
 
 
 def test_plan_reads_a_local_tokenizer_and_a_tasks_first_row(ablate):

@@ -6,6 +6,7 @@ from itertools import product
 import pytest
 import torch
 import torch.multiprocessing as mp
+from torch.distributed.elastic.utils.distributed import get_free_port
 
 from ablate.data.config import Ingredient
 from ablate.data.mixture import Mixture
@@ -55,9 +56,9 @@ def run(folder, model, world=ALONE, steps=4, resume=None, dtype=torch.float32, *
     return trainer, {"losses": [row["loss"] for row in rows], "weights": trainer.weights()}
 
 
-def rank_main(rank, size, folder):
+def rank_main(rank, size, folder, port):
     torch.set_num_threads(1)
-    world = World.join(rank, size, CPU, folder / "meeting")
+    world = World.join(rank, size, CPU, f"tcp://127.0.0.1:{port}")
     results = {
         (model, name): run(folder, model, world, **LAYOUTS[size][name])[1]
         for model, name in product(MODELS, LAYOUTS[size])
@@ -75,7 +76,7 @@ def test_many_processes_match_one_and_checkpoints_pass_between_them(size, tmp_pa
     texts = [f"{n} times {n} is {n * n}; " * (1 + n % 3) for n in range(50)]
     store_of(tmp_path / "store", texts, [[[0, 1 + n % len(text)]] for n, text in enumerate(texts)])
     save_checkpoint(run(tmp_path, "gqa", steps=2)[0], tmp_path / "from one")
-    mp.start_processes(rank_main, (size, tmp_path), size, start_method="spawn")
+    mp.start_processes(rank_main, (size, tmp_path, get_free_port()), size, start_method="spawn")
     results = torch.load(tmp_path / "results.pt")
     alone = {model: run(tmp_path, model)[1] for model in MODELS}
 

@@ -7,9 +7,7 @@ from ablate.model.export import export_model
 from ablate.model.folders import LINEAGE_FILE
 from ablate.model.initialisation import build_model
 from ablate.model.weights import stored_weights
-from ablate.study.execute.prepare import load_tokenizer
-from ablate.study.plan.lineage import lineage_record
-from ablate.study.plan.stages import Given
+from ablate.study.plan.stages.weights import Given
 from ablate_base.errors import require
 from ablate_base.files import atomically, require_new, write_record
 
@@ -18,13 +16,16 @@ def export(given: Given, folder: Path, precision: str) -> tuple[str, float]:
     """Returns the transformers class, and the largest error in a logit after reloading."""
     require(given.model, f"only our decoder is exported, and {given.outside.why_not_ours}")
     require_new(folder)
-    tokenizer = load_tokenizer(given.vocabulary.config)
+    tokenizer = given.vocabulary.load()
     read = stored_weights(given.outside.folder, given.architecture)
-    model = build_model(given.architecture, lambda *which: read(*which).to(DTYPES[precision]))
+    model = build_model(
+        given.architecture, lambda *which: read(*which).to(DTYPES[precision], copy=True)
+    )
+    given.outside.verify()
     options = {"eos_token_id": tokenizer.eos, "bos_token_id": next(iter(tokenizer.prefix), None)}
     if given.trained_length:
         options["max_position_embeddings"] = given.trained_length
     with atomically(folder) as scratch:
         tokenizer.save_for_transformers(scratch)
-        write_record(scratch / LINEAGE_FILE, lineage_record(given, bool(tokenizer.prefix)))
+        write_record(scratch / LINEAGE_FILE, given.lineage_record(bool(tokenizer.prefix)))
         return export_model(model, scratch, **options)

@@ -9,9 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from ablate.model.accounting import kv_cache_bytes
-from ablate.study.inputs.fingerprints import ItemSet
-from ablate.study.plan.stages import Evaluation
-from ablate.study.store.root import RESULT
+from ablate.study.plan.stages.evaluation import Evaluation, Exam
+from ablate.study.store.root import ITEM_SCORES, REPLIES, RESULT
 from ablate_base.files import atomically, write_record
 from evals.items import Item
 from evals.runner import Output
@@ -68,17 +67,17 @@ class ScoreSheet:
 
     def add_task(
         self,
-        item_set: ItemSet,
+        exam: Exam,
         items: Sequence[Item],
         outputs: Sequence[Output],
         result: TaskResult,
     ) -> None:
-        task, length = item_set.task, item_set.length
+        task, length = exam.items.questions.task, exam.items.questions.length
         self.add_plain(
             task.name,
             task.category,
             length,
-            item_set.protocol,
+            self._stage.protocol(exam),
             result.means(),
             result.headline,
             result.counts,
@@ -93,10 +92,11 @@ class ScoreSheet:
 
     def save(self, folder: Path) -> None:
         columns = list(zip(*self._items, strict=True)) or [()] * len(_ITEM_COLUMNS)
-        with atomically(folder / "items.parquet") as scratch:
+        with atomically(folder / ITEM_SCORES) as scratch:
             pyarrow.parquet.write_table(pa.table(columns, pa.schema(_ITEM_COLUMNS)), scratch)
-        with atomically(folder / "replies.jsonl") as scratch:
-            scratch.write_text("".join(json.dumps(reply) + "\n" for reply in self._replies))
+        with atomically(folder / REPLIES) as scratch:
+            size = scratch.write_text("".join(json.dumps(reply) + "\n" for reply in self._replies))
         write_record(
-            folder / RESULT, {"state": "done", "scores": self._scores, "probes": self.probes}
+            folder / RESULT,
+            {"state": "done", "scores": self._scores, "probes": self.probes, "replies_bytes": size},
         )

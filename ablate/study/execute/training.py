@@ -16,24 +16,27 @@ from ablate.model.devices import compute_dtype, device_name, resolve_device
 from ablate.model.folders import LINEAGE_FILE, WEIGHTS_FILE
 from ablate.model.initialisation import build_model, initial_weights
 from ablate.model.weights import save_weights, stored_weights
-from ablate.study.execute.workplace import Workplace
-from ablate.study.plan.lineage import lineage_record
-from ablate.study.plan.stages import Conversion, Training, Weights
-from ablate.study.store.root import CHECKPOINTS, METRICS, MODEL, PROGRESS, RESULT
+from ablate.study.execute.workplace import Workplace, model_folder, stored_tokenizer, verify_weights
+from ablate.study.plan.stages.weights import Conversion, ModelStage, Training
+from ablate.study.store.keys import content_digest
+from ablate.study.store.root import CHECKPOINTS, METRICS, PROGRESS, RESULT, set_aside
 from ablate.train.checkpoints import load_newest_checkpoint, prune_checkpoints, save_checkpoint
 from ablate.train.loop import Metrics, train
 from ablate.train.trainer import Trainer
-from ablate_base.files import append_line, atomically, file_digest, remove, write_record
+from ablate_base.errors import DamagedError
+from ablate_base.files import append_line, atomically, remove, write_record
 
 log = logging.getLogger(__name__)
 
 _PROGRESS_SECONDS = 5
 
 
-def run_training(stage: Training, place: Workplace) -> None:
+def train_model(stage: Training, place: Workplace) -> None:
+    if place.world.on_first(lambda: _recovered(stage, place)):
+        return
     folder, world, settings = place.root.stage(stage.id), place.world, stage.settings
     trainer = _resumed_trainer(stage, place)
-    stores = place.data.stores(stage.data)
+    stores = stage.data.stores(place.root)
     mixture = Mixture(
         settings.mixture, stores, settings.length, settings.document_masking, stage.batch_stream
     )
@@ -49,10 +52,12 @@ def run_training(stage: Training, place: Workplace) -> None:
                 write_record(folder / PROGRESS, {"done": metrics["step"], "of": stage.stop_step})
 
     label = f"{place.label}, {stage.name}"
-    outcome = train(trainer, mixture, stage.stop_step, folder / CHECKPOINTS, record, label)
+    ending = train(
+        trainer, mixture, stage.stop_step, folder / CHECKPOINTS, record, label, place.should_stop
+    )
     digest = None
-    if outcome.divergence:
-        log.warning("%s diverged at step %d: %s", label, outcome.steps, outcome.divergence)
+    if ending.divergence:
+        log.warning("%s diverged at step %d: %s", label, ending.steps, ending.divergence)
     else:
         if stage.can_continue:
             save_checkpoint(trainer, folder / CHECKPOINTS)
@@ -60,34 +65,52 @@ def run_training(stage: Training, place: Workplace) -> None:
         digest = world.on_first(lambda: _save_model(stage, stage.trained_model, weights, place))
     if world.is_first:
         result = {
-            "state": "diverged" if outcome.divergence else "done",
-            "reason": outcome.divergence,
-            **{key: value for key, value in asdict(outcome).items() if key != "divergence"},
+            "state": "diverged" if ending.divergence else "done",
+            "reason": ending.divergence,
+            **{key: value for key, value in asdict(ending).items() if key != "divergence"},
             "weights": digest,
             "kernel": trainer.kernel.name,
             "device": device_name(trainer.device),
             "dtype": str(trainer.dtype).removeprefix("torch."),
             "processes": world.size,
-            "data": [asdict(part) for part in place.data.summary(stage) or []],
+            "data": [asdict(part) for part in stage.summary(place.root)],
         }
         write_record(folder / RESULT, result)
-        if stage.can_continue and not outcome.divergence:
+        if stage.can_continue and not ending.divergence:
             prune_checkpoints(folder / CHECKPOINTS, keep=1)
         else:
             remove(folder / CHECKPOINTS)
+
+
+def _recovered(stage: ModelStage, place: Workplace) -> bool:
+    """A whole model that lacks only its record needs no training."""
+    if not (weights := stage.folder(place.root) / WEIGHTS_FILE).exists():
+        return False
+    try:
+        stage.check_stored(place.root)
+    except DamagedError:
+        set_aside(weights.parent)
+        return False
+    write_record(
+        place.root.product(stage.id), {"state": "done", "weights": content_digest(weights)}
+    )
+    return True
 
 
 def _resumed_trainer(stage: Training, place: Workplace) -> Trainer:
     """From its own checkpoint, or else from the latest earlier stop of the same trajectory."""
     folder, model, world = place.root.stage(stage.id), stage.trained_model, place.world
     if stage.parent:
-        weights = stored_weights(place.model_folder(stage.parent), model)
+        weights = stored_weights(model_folder(stage.parent, place.root), model)
     else:
         assert stage.draw is not None
         weights = initial_weights(stage.draw.stream, stage.draw.std)
     device = resolve_device(place.runtime.device)
     dtype = compute_dtype(stage.precision, device)
     trainer = Trainer(model, weights, stage.settings, place.runtime, device, dtype, world)
+    if parent := stage.parent:
+        world.gather(None)
+        world.on_first(lambda: verify_weights(parent, place.root))
     for origin in [folder, *world.on_first(lambda: _earlier_stops(stage, folder))]:
         if load_newest_checkpoint(trainer, origin / CHECKPOINTS):
             if world.is_first:
@@ -99,33 +122,31 @@ def _resumed_trainer(stage: Training, place: Workplace) -> Trainer:
 
 
 def _earlier_stops(stage: Training, folder: Path) -> list[Path]:
-    results = folder.parent.glob(f"{stage.kind}-{stage.trajectory}-*/{RESULT}")
+    results = folder.parent.glob(f"{stage.kind}-{stage.course[0]}-*/{RESULT}")
     stops = {int(path.parent.name.rpartition("-")[2]): path.parent for path in results}
     return [stops[step] for step in sorted(stops, reverse=True) if step < stage.stop_step]
 
 
-def run_conversion(stage: Conversion, place: Workplace) -> None:
-    assert stage.parent is not None
-    if not place.world.is_first:
-        return
+def convert(stage: Conversion, place: Workplace) -> None:
     before, after = stage.parent.architecture, stage.architecture
-    old = stored_weights(place.model_folder(stage.parent), before)
+    old = stored_weights(model_folder(stage.parent, place.root), before)
     fresh = initial_weights(stage.draw.stream, stage.draw.std)
     model = build_model(after, converted_weights(old, before, after, stage.method, fresh))
-    digest = _save_model(stage, after.effective(), model.state_dict(), place)
+    weights = {name: weight.clone() for name, weight in model.state_dict().items()}
+    verify_weights(stage.parent, place.root)
+    digest = _save_model(stage, after.effective(), weights, place)
     write_record(place.root.stage(stage.id) / RESULT, {"state": "done", "weights": digest})
 
 
 def _save_model(
-    stage: Weights, model: ModelConfig, weights: Mapping[str, Tensor], place: Workplace
+    stage: ModelStage, model: ModelConfig, weights: Mapping[str, Tensor], place: Workplace
 ) -> str:
     """Weights, architecture, tokenizer and lineage, in one folder. Returns the weights' digest."""
-    target = place.root.stage(stage.id) / MODEL
+    target = stage.folder(place.root)
     remove(target)
-    tokenizer = place.data.tokenizer_folder(stage.vocabulary)
+    add_bos = bool(stored_tokenizer(stage.vocabulary, place.root).prefix)
     with atomically(target) as scratch:
-        shutil.copytree(tokenizer, scratch)
+        shutil.copytree(place.root.tokenizer(stage.vocabulary.key), scratch)
         save_weights(model, weights, scratch)
-        add_bos = bool(place.data.tokenizer(stage.vocabulary).prefix)
-        write_record(scratch / LINEAGE_FILE, lineage_record(stage, add_bos))
-    return file_digest(target / WEIGHTS_FILE)
+        write_record(scratch / LINEAGE_FILE, stage.lineage_record(add_bos))
+    return content_digest(target / WEIGHTS_FILE)

@@ -1,1 +1,1 @@
-"""What a study reads, each thing under a fingerprint."""
+"""What a study reads, each thing under a fingerprint that is checked again once it is read."""

@@ -9,6 +9,7 @@ from typing import Any
 from ablate.model import folders
 from ablate.model.config import ModelConfig
 from ablate.model.families import OWN_MODEL_TYPE, InexpressibleError, from_transformers_config
+from ablate.study.inputs.changes import require_unchanged
 from ablate.study.settings.config import Start
 from ablate.study.store.keys import content_digest, key_of
 from ablate_base.errors import UsageError, require
@@ -31,6 +32,19 @@ class OutsideModel:
     lineage: dict[str, Any]
     weights: str | None
     """A digest of the weights. None until they are downloaded."""
+
+    @property
+    def is_local(self) -> bool:
+        return Path(str(self.start.model)).exists()
+
+    def verify(self) -> None:
+        """Call it once the weights are in memory. A trainer may be writing to their folder."""
+        if self.is_local or not self.folder.exists():
+            try:
+                now = open_outside(self.start, download=False)
+            except UsageError:
+                now = None
+            require_unchanged(self.start.model, self, now)
 
 
 def open_outside(start: Start, download: bool) -> OutsideModel:
@@ -57,6 +71,8 @@ def open_outside(start: Start, download: bool) -> OutsideModel:
         f"{start.model} has no safetensors weights; convert them, or unpickle them at your own "
         "risk with start.trust_code=true",
     )
+    for path in (path for path in files if path.suffix == ".safetensors"):
+        folders.require_whole(path, "restore it, or wait until it is written")
     digests = [content_digest(path) for path in files]
     if architecture is None:
         digests += [

@@ -1,95 +1,90 @@
 """What must hold before any compute, beyond each cell's own settings."""
 
-from ablate.data.store import token_dtype
-from ablate.study.execute.prepare import DataRoot
-from ablate.study.launch import slurm
-from ablate.study.plan.stages import Given, Training, Weights
-from ablate.study.plan.study import Study
+from collections.abc import Collection, Mapping
+from itertools import islice
+
+from ablate.study.inputs.corpora import require_room
+from ablate.study.plan.plan import Plan
+from ablate.study.plan.resources import Resources
+from ablate.study.plan.stages.evaluation import Evaluation
+from ablate.study.plan.stages.weights import ModelStage, Training
 from ablate.train.config import Runtime
-from ablate.train.layout import plan_layout
 from ablate_base.errors import UsageError, require
-from ablate_base.spelling import format_bytes, format_count
 
 
-def job_runtime(study: Study) -> Runtime:
-    """The runtime as jobs will have it, checked against every stage's shape."""
-    runtime, launcher = study.runs[0].config.runtime, study.composer.compose().hydra.launcher
-    if slurm.is_slurm(launcher):
-        runtime = slurm.slurm_runtime(launcher, runtime)
-    for stage in study.stages.values():
-        if isinstance(stage, Training):
-            plan_layout(stage.architecture, stage.settings, runtime, runtime.processes)
-    return runtime
-
-
-def missing_data(study: Study) -> list[str]:
-    assets = [str(asset.path(data)) for asset, data in study.inputs.missing_assets]
-    more = f" and {len(assets) - 1} more benchmark files" if len(assets) > 1 else ""
-    fetch = [
-        f"{path}{more}; `ablate data` with the same arguments fetches them" for path in assets[:1]
-    ]
-    return [*study.inputs.missing, *fetch]
-
-
-def require_data(study: Study) -> None:
-    if missing := missing_data(study):
+def require_data(plan: Plan) -> None:
+    if missing := plan.missing():
         raise UsageError("data is missing: " + "; ".join(missing))
 
 
-def require_devices(study: Study, runtime: Runtime) -> None:
+def require_devices(plan: Plan, resources: Mapping[str, Resources]) -> None:
     """Only for jobs on this machine. Elsewhere each job checks before its first step."""
-    if runtime.device != "cpu":
-        _require_enough_gpus(study, runtime)
-    if runtime.kernel != "auto" or runtime.device == "cuda":
-        _require_kernels(study, runtime)
+    if most := max(each.gpus for each in resources.values()):
+        _require_enough_gpus(plan, most)
+    models = {each.id: each for each in plan.stages_like(ModelStage)}
+    models |= {each.id: each.parent for each in plan.stages_like(Evaluation)}
+    for key, stage in models.items():
+        runtime = resources[key].runtime
+        if runtime.kernel != "auto" or runtime.device == "cuda":
+            _require_kernel(stage, runtime)
 
 
-def _require_enough_gpus(study: Study, runtime: Runtime) -> None:
+def _require_enough_gpus(plan: Plan, most: int) -> None:
     """Counting them takes none of their memory, as trying a kernel would."""
     import torch
 
     if gpus := torch.cuda.device_count():
         require(
-            runtime.processes <= gpus,
-            f"runtime.processes is {runtime.processes}, but this machine has {gpus} GPUs; lower "
-            "it, or add hydra/launcher=submitit_slurm",
+            most <= gpus,
+            f"runtime.processes is {most}, but this machine has {gpus} GPUs; lower it, or add "
+            "hydra/launcher=submitit_slurm",
         )
         require(
-            not any(
-                isinstance(s, Training) and s.precision == "fp32" for s in study.stages.values()
-            ),
+            all(stage.precision != "fp32" for stage in plan.stages_like(Training)),
             "precision=fp32 has no GPU kernel; use precision=bf16 or runtime.device=cpu",
         )
 
 
-def _require_kernels(study: Study, runtime: Runtime) -> None:
+def _require_kernel(stage: ModelStage, runtime: Runtime) -> None:
     from ablate.model.attention.select import select_kernel
     from ablate.model.devices import compute_dtype, resolve_device
 
-    device = resolve_device(runtime.device)
-    for stage in study.stages.values():
-        weights = stage if isinstance(stage, Weights) else stage.parent
-        if weights and weights.model:
-            select_kernel(
-                runtime.kernel,
-                device,
-                compute_dtype(stage.precision, device),
-                weights.model.key_dim,
-                runtime.deterministic,
-            )
+    if stage.model:
+        device = resolve_device(runtime.device)
+        dtype = compute_dtype(stage.precision, device)
+        select_kernel(runtime.kernel, device, dtype, stage.model.key_dim, runtime.deterministic)
 
 
-def unprepared(study: Study) -> list[str]:
-    """What the first run will download or tokenise."""
-    data, lines = DataRoot(study.inputs.data_root), []
-    for stage in (evaluation.parent for run in study.runs for evaluation in run.evaluations):
-        if isinstance(stage, Given) and not stage.outside.weights:
-            lines.append(f"the weights of {stage.outside.start.model}")
-        for corpus in stage.data.corpora.values() if isinstance(stage, Training) else ():
-            if not data.store_folder(corpus).exists():
-                hub, size = corpus.source.hub, ""
-                if tokens := corpus.source.max_tokens:
-                    disk = tokens * token_dtype(stage.architecture.vocab_size).itemsize
-                    size = f", up to {format_count(tokens)} tokens and {format_bytes(disk)} of disk"
-                lines.append(f"the source {corpus.name}{f' ({hub.name})' if hub else ''}{size}")
-    return list(dict.fromkeys(lines))
+def fetch_helpers(plan: Plan, left: Collection[str]) -> None:
+    """Tokenizers, evaluators and lm-eval's data, here, since a job may not reach the hub."""
+    from ablate.study.execute.workplace import stored_tokenizer
+    from ablate.study.inputs.outside import open_outside
+    from ablate.study.settings.config import Start
+    from evals.harness.controls import check_controls
+
+    evaluations = [each for each in plan.stages_like(Evaluation) if each.id in left]
+    sizes: dict[str, int] = {}
+    for stage in [*plan.stages_like(ModelStage), *(each.parent for each in evaluations)]:
+        if (key := stage.vocabulary.key) not in sizes:
+            sizes[key] = len(stored_tokenizer(stage.vocabulary, plan.root))
+        require_room(sizes[key], stage.model)
+    for control in {control for each in evaluations for control in each.controls}:
+        check_controls([control.name], control.folder)
+    unbuilt = (exam.items for each in evaluations for exam in each.exams if exam.items.id in left)
+    for rule in filter(None, {items.questions.key_tokens for items in unbuilt}):
+        open_outside(Start(rule.evaluator), download=True)
+
+
+def try_tasks(plan: Plan, left: Collection[str]) -> None:
+    """Each grader on its items. Of items that a Slurm job will build, the first is built here."""
+    from ablate.study.execute.data import built_items
+
+    evaluations = (each for each in plan.stages_like(Evaluation) if each.id in left)
+    exams = {(e.items.id, e.protocol): (e.items, s.grading) for s in evaluations for e in s.exams}
+    for stage, grading in exams.values():
+        task, items = stage.questions.task, []
+        if plan.root.has_result(stage.id):
+            items = stage.open(plan.root) if grading.graders.handles(task) else []
+        elif not stage.questions.key_tokens:
+            items = list(islice(built_items(stage, plan.root, Runtime()), 1))
+        grading.graders.check(task, items)

@@ -1,122 +1,184 @@
-"""Run what a study lacks, until each stage is done or has had its chance."""
+"""Run what a plan lacks, until each stage is done or has had its chance."""
 
 import logging
+import os
 import time
 from collections import Counter
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from graphlib import TopologicalSorter
 
-from ablate.study.execute.prepare import DataRoot, Preparer
+from ablate.study.identity.editions import save_editions
 from ablate.study.launch import checks, slurm
-from ablate.study.launch.job import launchable, plan_jobs
-from ablate.study.launch.launcher import Launch
-from ablate.study.plan.confounds import confounds
-from ablate.study.plan.stages import Stage
-from ablate.study.plan.study import Study
-from ablate.study.store.locks import locked, require_shared_locks
-from ablate.study.store.root import BUSY, LOCK, SETTLED, STUDY, Status
-from ablate.study.tracking.mirror import mirror_of, sync_stale
-from ablate_base.errors import require
-from ablate_base.files import write_record
+from ablate.study.launch.cancelling import last_cancellation
+from ablate.study.launch.job import Job, jobs_for, waits_of
+from ablate.study.launch.local import run_here
+from ablate.study.plan.flaws import data_concerns, flaws
+from ablate.study.plan.plan import Plan
+from ablate.study.plan.resources import resources_of
+from ablate.study.plan.stages.base import Stage
+from ablate.study.plan.work import Work, reasons_to_redo, work_of
+from ablate.study.settings.launcher import Launcher
+from ablate.study.store.launches import assignments
+from ablate.study.store.locks import locked
+from ablate.study.store.root import is_shared, set_aside
+from ablate.study.store.states import BUSY, Status
+from ablate.study.store.studies import latest_stamp, save_study
+from ablate.study.tracking.client import start_afresh
+from ablate.study.tracking.live import sync_stale
+from ablate.study.tracking.mirror import mirror_of
+from ablate_base.errors import UsageError, require
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = (1.0, 30.0)
 
 
-def outstanding(study: Study) -> list[Stage]:
-    statuses = study.root.statuses(study.parents)
-    return [stage for key, stage in study.stages.items() if statuses[key].state not in SETTLED]
+def prepare_data(plan: Plan) -> None:
+    """Tokenise and build items in this process, whatever the launcher."""
+    checks.require_data(plan)
+    _Driver(replace(plan, launcher=Launcher())).prepare(builds_here=True)
 
 
-def prepare_data(study: Study, stages: list[Stage]) -> None:
-    """Tokenise and build items for these stages."""
-    checks.require_data(study)
-    runtime = study.runs[0].config.runtime
-    Preparer(DataRoot(study.inputs.data_root), study.root.path / "pins", runtime).prepare(stages)
-
-
-def run_study(study: Study, detach: bool = False) -> dict[str, Status]:
-    driver = _Driver(study)
-    require(driver.is_on_slurm or not detach, "--detach needs hydra/launcher=submitit_slurm")
-    if driver.is_on_slurm:
-        require_shared_locks(study.root.path)
-    if stages := outstanding(study):
-        if not driver.is_on_slurm:
-            checks.require_devices(study, driver.runtime)
-        for flaw in confounds(study):
-            log.warning("%s", flaw)
-    prepare_data(study, stages)
-    write_record(study.root.path / STUDY, study.record())
-    if detach:
-        driver.launch_what_is_ready()
-    else:
-        while driver.launch_what_is_ready() | driver.wait():
-            pass
-        sync_stale(mirror_of(study, run) for run in (*study.runs, *study.earlier_runs))
-    return driver.statuses()
+def run_study(make_plan: Callable[[], Plan], detach: bool = False) -> tuple[Plan, Work]:
+    plan = make_plan()
+    is_on_slurm = plan.launcher.kind == "slurm"
+    require(is_on_slurm or not detach, "--detach needs hydra/launcher=submitit_slurm")
+    checks.require_data(plan)
+    start_afresh()
+    with _environment(plan.launcher.environment), ExitStack() as turn:
+        driver = _Driver(plan)
+        driver.check()
+        driver.prepare(builds_here=not is_on_slurm)
+        # Commands take turns from here to their first launch, so each sees the others' runs.
+        turn.enter_context(locked(plan.root.lock))
+        if latest_stamp(plan.root.path) != plan.stamp:
+            driver = _Driver(plan := make_plan())
+        save_editions(plan.root.path, (e for stage in plan.stages.values() for e in stage.code))
+        save_study(plan.root.path, plan.record())
+        driver.launch(turn)
+        if not detach:
+            driver.finish()
+            sync_stale(mirror_of(plan, run) for run in (*plan.runs, *plan.earlier_runs))
+    return plan, work_of(plan)
 
 
 class _Driver:
-    def __init__(self, study: Study) -> None:
-        self._study = study
-        self.runtime = checks.job_runtime(study)
-        self.is_on_slurm = slurm.is_slurm(study.composer.compose().hydra.launcher)
-        self._launched: list[list[str]] = []
-        self._last_ready: list[str] = []
+    def __init__(self, plan: Plan, only_data: bool = False) -> None:
+        self._plan, self._only_data = plan, only_data
+        self._is_on_slurm = plan.launcher.kind == "slurm"
+        self._resources = resources_of(plan)
+        self._cancellation = last_cancellation(plan.root.path)
+        self._tried: set[str] = set()
 
-    def statuses(self) -> dict[str, Status]:
-        return self._study.root.statuses(self._study.parents)
+    def check(self) -> None:
+        if work_of(self._plan).left:
+            if self._is_on_slurm:
+                slurm.require_slurm()
+            else:
+                checks.require_devices(self._plan, self._resources)
+            for flaw in flaws(self._plan):
+                log.warning("%s", flaw)
 
-    def launch_what_is_ready(self) -> bool:
-        study = self._study
+    def prepare(self, builds_here: bool) -> None:
+        """Repair what is damaged, and try all that could be wrong with the data."""
+        plan, work = self._plan, self._repaired()
+        if not work.left:
+            return
+        checks.fetch_helpers(plan, work.left)
+        if builds_here:
+            _Driver(replace(plan, launcher=Launcher()), only_data=True).finish()
+        checks.try_tasks(plan, work.left)
+        for concern in data_concerns(plan):
+            log.warning("Data of %s", concern)
+
+    def _repaired(self) -> Work:
+        root, work = self._plan.root, work_of(self._plan, checks_files=True)
+        for reason in reasons_to_redo(self._plan, work):
+            log.warning("%s", reason)
+        if not work.damage:
+            return work
+        with locked(root.lock):  # Another command may be at the same repair.
+            work = work_of(self._plan, checks_files=True)
+            for key in (key for key, each in work.statuses.items() if each.state == "damaged"):
+                set_aside(root.product(key))
+        return work
+
+    def finish(self) -> None:
+        while self.launch() | self._wait():
+            pass
+        for key, status in self._statuses().items():
+            if self._plan.stages[key].turn < Stage.turn and status.state in ("failed", "dead"):
+                raise UsageError(f"{self._plan.stages[key].title}: {status.reason}")
+
+    def launch(self, turn: ExitStack | None = None) -> bool:
+        """False if nothing was ready. `turn` holds the root's lock, if the caller took it."""
         with ExitStack() as attendance:
-            # Two launches of one study take turns here, so the second sees the first's jobs.
-            with locked(study.root.path / LOCK):
-                statuses = self.statuses()
-                ready = launchable(study, statuses, self._given_up(statuses))
-                if not ready or ready == self._last_ready:
+            with turn.pop_all() if turn else locked(self._plan.root.lock):
+                if not (jobs := self._ready_jobs()):
                     return False
-                launch = Launch(study, plan_jobs(study, ready, self.runtime))
-                self._last_ready = ready
-                self._launched += [[stage.id for stage in job.stages] for job in launch.jobs]
-                log.info(
-                    "Launching %d of %d stages, in %d jobs",
-                    len(ready),
-                    len(statuses),
-                    len(launch.jobs),
-                )
-                attendance.enter_context(locked(launch.folder / LOCK))
-                launch.announce()
-                if self.is_on_slurm:
-                    launch.submit()
-            if not self.is_on_slurm:
-                launch.run_here()
+                attendance.enter_context(locked(jobs[0].launch.lock))
+                jobs[0].launch.write([job.record() for job in jobs])
+                if self._is_on_slurm:
+                    slurm.submit(jobs)
+            if not self._is_on_slurm:
+                run_here(jobs, self._plan.launcher)
         return True
 
-    def _given_up(self, statuses: dict[str, Status]) -> set[str]:
-        """What failed in this call. A dead job may have been cancelled, so all of it is left."""
-        keys = set()
-        for job in self._launched:
-            is_dead = any(statuses[key].state == "dead" for key in job)
-            keys |= {key for key in job if is_dead or statuses[key].state == "failed"}
-        return keys
+    def _statuses(self) -> dict[str, Status]:
+        if last_cancellation(self._plan.root.path) != self._cancellation:
+            raise KeyboardInterrupt
+        return {
+            key: status
+            for key, status in work_of(self._plan).statuses.items()
+            if not self._only_data or self._plan.stages[key].turn < Stage.turn
+        }
 
-    def wait(self) -> bool:
+    def _ready_jobs(self) -> list[Job]:
+        """For the stages that nobody holds, and that wait only for what is in hand."""
+        plan, statuses = self._plan, self._statuses()
+        waits = waits_of(plan, dict.fromkeys(Work(statuses, {}).left))
+        busy = {key for key in waits if statuses[key].state in BUSY}
+        in_hand = set()
+        if self._is_on_slurm:  # A job can wait for another command's job.
+            in_hand = {k for k, e in assignments(plan.root.path, busy).items() if e.job["slurm_id"]}
+        for key in TopologicalSorter(waits).static_order():
+            if key not in busy and key not in self._tried and in_hand.issuperset(waits[key]):
+                in_hand.add(key)
+        if not (ready := {key: waits[key] for key in waits if key in in_hand and key not in busy}):
+            return []
+        self._tried.update(ready)
+        if not self._only_data:
+            total = sum(key in waits or not is_shared(key) for key in statuses)
+            log.info("Launching %d of %d stages", len(ready), total)
+        return jobs_for(plan, ready, self._resources)
+
+    def _wait(self) -> bool:
         """Follow the stages that are in other processes' hands. False if there were none."""
-        before, (pause, longest_pause) = self.statuses(), _POLL_SECONDS
-        shown = None
+        before, (pause, longest_pause), shown = self._statuses(), _POLL_SECONDS, None
         while any(status.state in BUSY for status in before.values()):
             counts = Counter(status.state for status in before.values())
             if counts != shown:
-                log.info(
-                    "Stages: %s", ", ".join(f"{n} {state}" for state, n in sorted(counts.items()))
-                )
+                log.info("Stages: %s", ", ".join(f"{n} {s}" for s, n in sorted(counts.items())))
             time.sleep(pause)
-            shown, pause, now = counts, min(1.1 * pause, longest_pause), self.statuses()
+            shown, pause, now = counts, min(1.1 * pause, longest_pause), self._statuses()
             for key, status in now.items():
-                if status.state in ("failed", "dead") and status != before[key]:
-                    log.error(
-                        "%s %s: %s (log: %s)", key, status.state.upper(), status.reason, status.log
-                    )
+                if status.state in ("failed", "dead") and status != before.get(key):
+                    state = status.state.upper()
+                    log.error("%s %s: %s (log: %s)", key, state, status.reason, status.log)
             before = now
         return shown is not None
+
+
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    """`hydra.job.env_set`, which jobs inherit."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)

@@ -1,72 +1,90 @@
-"""Divide a study's outstanding stages into jobs that never wait for each other."""
+"""A job runs one stage. It carries all that it needs, so later edits to a study do not reach it."""
 
 import pickle
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from graphlib import TopologicalSorter
 from pathlib import Path
 
-from ablate.study.plan.stages import Stage, Training
-from ablate.study.plan.study import Study
-from ablate.study.store.root import BUSY, SETTLED, RunRoot, Status
+from ablate.study.plan.plan import Plan
+from ablate.study.plan.resources import Resources
+from ablate.study.plan.stages.base import Stage
+from ablate.study.store.launches import Launch
+from ablate.study.store.root import RunRoot
 from ablate.study.tracking.mirror import Mirror, mirror_of
-from ablate.train.config import Runtime
+from ablate_base.files import Json, atomically
 
-STOP = "stop"
-"""A file in the launch's folder. Jobs that find it do not begin."""
+_JOBS = "jobs.pickle"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
+    launch: Launch
+    number: int
+    study: str
     root: RunRoot
-    data_root: Path
-    runtime: Runtime
-    stages: list[Stage]
-    """Parents first."""
-    labels: dict[str, str]
+    stage: Stage
+    resources: Resources
+    waits: list[str]
+    """The unfinished stages that must succeed first."""
+    label: str
     mirrors: list[Mirror]
+    """Of the runs that share the stage."""
+    log_file: Path
 
-    def save(self, launch: Path, number: int) -> None:
-        """What a queued job will run is fixed here, whatever happens to the study's files."""
-        job_file(launch, number).write_bytes(pickle.dumps(self))
-
-
-def job_file(launch: Path, number: int) -> Path:
-    return launch / f"job-{number}.pickle"
+    def record(self) -> Json:
+        return {"stages": [self.stage.id], "waits": self.waits, "slurm_id": None, "log": None}
 
 
-def launchable(
-    study: Study, statuses: Mapping[str, Status], given_up: Collection[str]
-) -> list[str]:
-    """The stages that are not done or in hand, and whose parents are done or launchable too."""
-    ready: dict[str, None] = {}
-    for key, parent in study.parents.items():
-        has_parent = parent is None or parent in ready or statuses[parent].state == "done"
-        if has_parent and key not in given_up and statuses[key].state not in (*SETTLED, *BUSY):
-            ready[key] = None
-    return list(ready)
+def waits_of(plan: Plan, left: Collection[str]) -> dict[str, list[str]]:
+    """What each unfinished stage waits for: its needs, its earlier stop, and earlier turns."""
+    data = [plan.stages[key] for key in left if plan.stages[key].turn < Stage.turn]
+    waits = {}
+    for stage in map(plan.stages.__getitem__, left):
+        before = [*stage.needs, *filter(None, [plan.earlier_stops.get(stage.id)])]
+        before = [each for each in before if each.id in left]
+        if not any(each.turn == stage.turn for each in before):
+            before += [each for each in data if each.turn < stage.turn]
+        waits[stage.id] = list(dict.fromkeys(each.id for each in before))
+    return waits
 
 
-def plan_jobs(study: Study, stage_ids: Collection[str], runtime: Runtime) -> list[Job]:
-    """A job holds a stage and all that follows from it, so a shared stage runs once."""
-    ancestors: dict[str, Stage] = {}
-    groups = defaultdict(list)
-    for key in stage_ids:
-        stage = study.stages[key]
-        first = ancestors[key] = ancestors.get(study.parents[key] or "", stage)
-        groups[first.trajectory if isinstance(first, Training) else first.id].append(stage)
-    runs_of = defaultdict(list)
-    for run in study.runs:
-        for stage in run.stages:
-            runs_of[stage.id].append(run)
-    jobs = []
-    for stages in groups.values():
-        # An earlier stop of one pretraining goes first, and the later ones train on from it.
-        stages.sort(key=lambda stage: getattr(ancestors[stage.id], "stop_step", 0))
-        trained = {
-            run.label: run for s in stages if isinstance(s, Training) for run in runs_of[s.id]
-        }
-        labels = {stage.id: runs_of[stage.id][0].label for stage in stages}
-        mirrors = [mirror_of(study, run) for run in trained.values()]
-        jobs.append(Job(study.root, study.inputs.data_root, runtime, stages, labels, mirrors))
-    return jobs
+def jobs_for(
+    plan: Plan, waits: Mapping[str, list[str]], resources: Mapping[str, Resources]
+) -> list[Job]:
+    """One new launch. Slurm gets it level by level; a machine finishes a run before the next."""
+    launch, order = Launch.new(plan.root.path), list(waits)
+    if plan.launcher.kind == "slurm":
+        order = [key for key in TopologicalSorter(waits).static_order() if key in waits]
+    mirrors = defaultdict(list)
+    for run in plan.runs:
+        if keys := [stage.id for stage in run.stages if stage.id in waits]:
+            mirror = mirror_of(plan, run)
+            for key in keys:
+                mirrors[key].append(mirror)
+    logs = Path(plan.launcher.log_folder or launch.folder.parent).absolute() / launch.folder.name
+    return [
+        Job(
+            launch,
+            number,
+            plan.name,
+            plan.root,
+            plan.stages[key],
+            resources[key],
+            waits[key],
+            mirrors[key][0].record["label"] if mirrors[key] else plan.name,
+            mirrors[key],
+            logs / str(number) / "job.log",
+        )
+        for number, key in enumerate(order)
+    ]
+
+
+def save_jobs(jobs: list[Job]) -> None:
+    with atomically(jobs[0].launch.folder / _JOBS) as scratch:
+        scratch.write_bytes(pickle.dumps(jobs))
+
+
+def load_jobs(launch: Path) -> list[Job]:
+    return pickle.loads((launch / _JOBS).read_bytes())

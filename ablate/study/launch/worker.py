@@ -1,114 +1,146 @@
-"""One process of a job: claim each stage, run it, and record a failure where `status` finds it."""
+"""One process of a job: claim the stage, run it, and record how it ended where `status` looks.
+
+A job fails if and only if its stage does, on any rank. Nothing else ends with it.
+"""
 
 import logging
+import os
+import sys
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
-from torch.distributed import DistError
-
-from ablate.study.execute.evaluation import run_evaluation
-from ablate.study.execute.prepare import DataRoot
-from ablate.study.execute.training import run_conversion, run_training
-from ablate.study.execute.workplace import Workplace
-from ablate.study.launch.job import Job
-from ablate.study.plan.stages import Conversion, Evaluation, Given, Stage, Training
+from ablate.study.identity.editions import Edition
+from ablate.study.launch.job import Job, load_jobs
+from ablate.study.launch.logs import log_to_terminal, logged_to
+from ablate.study.launch.stopping import Stop
 from ablate.study.store.locks import locked
-from ablate.study.store.root import ATTEMPT, LOCK, RESULT
-from ablate.study.tracking.mirror import LiveMirror
-from ablate.train.world import World
+from ablate.study.store.root import ATTEMPT, LOCK, is_shared, relative_to
+from ablate.study.tracking.live import mirroring
 from ablate_base.errors import UsageError
-from ablate_base.files import remove_partial, write_record
-from evals import TaskError
+from ablate_base.files import Json, remove_partial, write_record
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("ablate.study.launch.worker")  # It also runs as __main__.
 
-_RUNNERS: dict[type, Any] = {
-    Training: run_training,
-    Conversion: run_conversion,
-    Evaluation: run_evaluation,
-}
-_CLAIM_SECONDS = 2
+Ending = Literal["done", "failed", "interrupted"]
+
+_verified: set[tuple[Path, str]] = set()
 
 
-class Worker:
-    def __init__(self, job: Job, world: World, launch: Path, log_file: Path) -> None:
-        self._job, self._world = job, world
-        log_name = (
-            log_file.relative_to(job.root.path)
-            if log_file.is_relative_to(job.root.path)
-            else log_file
-        )
-        self._attempt = {"launch": launch.name, "log": str(log_name)}
-        self._mirrors: list[LiveMirror] = []
-
-    def run(self) -> None:
-        with ExitStack() as stack:
-            if self._world.is_first:
-                self._mirrors = [stack.enter_context(LiveMirror(m)) for m in self._job.mirrors]
-            for stage in self._job.stages:
-                with ExitStack() as claim:
-                    if self._world.on_first(lambda: self._claim(stage, claim)):  # noqa: B023
-                        self._run_stage(stage)
-
-    def _claim(self, stage: Stage, claim: ExitStack) -> bool:
-        """False if the stage is done, another job has it, or its parent has no weights."""
-        root, parent = self._job.root, stage.parent
-        if (
-            parent
-            and not isinstance(parent, Given)
-            and root.read(parent.id, RESULT).get("state") != "done"
-        ):
-            return False
-        folder = root.stage(stage.id)
-        if not claim.enter_context(locked(folder / LOCK, _CLAIM_SECONDS)) or root.has_result(
-            stage.id
-        ):
-            return False
-        remove_partial(folder)
-        write_record(folder / ATTEMPT, self._attempt)
-        return True
-
-    def _run_stage(self, stage: Stage) -> None:
-        job, label = self._job, self._job.labels[stage.id]
-
-        def on_step(metrics: dict[str, Any]) -> None:
-            for mirror in self._mirrors:
-                mirror.log_step(stage.id, metrics)
-
-        place = Workplace(
-            job.root, DataRoot(job.data_root), job.runtime, self._world, label, on_step
-        )
+def work(
+    job: Job, stop: Stop, rank: int = 0, gpu: int | None = None, meeting_point: str = "env://"
+) -> Ending:
+    with ExitStack() as claim:  # Held until the ending is on record.
         try:
-            _RUNNERS[type(stage)](stage, place)
-            self._world.gather(None)
-        except Exception as error:
-            if not _is_echo_of_a_peer(error):
-                self._record_failure(stage, error)
-            if self._world.size > 1:  # The ranks are out of step, so none can go on.
-                raise
-
-    def _record_failure(self, stage: Stage, error: Exception) -> None:
-        is_explained = isinstance(error, UsageError | TaskError | OSError)
-        reason = str(error) if is_explained else f"{type(error).__name__}: {error}"
-        if "out of memory" in reason.lower():
-            reason = (
-                "out of memory; lower runtime.micro_batch_tokens, or raise "
-                "runtime.activation_checkpointing or runtime.processes"
-            )
-        reason = reason.partition("\n")[0]
-        if self._world.size > 1:
-            reason = f"rank {self._world.rank}: {reason}"
-        label = self._job.labels[stage.id]
-        log.error("%s, %s FAILED: %s", label, stage.kind, reason, exc_info=not is_explained)
-        try:
-            write_record(
-                self._job.root.stage(stage.id) / ATTEMPT, self._attempt | {"error": reason}
-            )
-        except OSError as second:
-            log.error("The failure could not be recorded: %s", second)
+            claim.enter_context(logged_to(job.log_file))
+            _run(job, stop, claim, rank, gpu, meeting_point)
+        except KeyboardInterrupt:
+            return record_ending(job, {"interrupted": True})
+        except Exception as error:  # It may be anybody's code.
+            is_explained, reason = isinstance(error, UsageError | OSError), _reason(error)
+            reason = f"rank {rank}: {reason}" if job.resources.runtime.processes > 1 else reason
+            if (ending := record_ending(job, {"error": reason})) == "failed":
+                title = f"{job.label}, {job.stage.title}"
+                log.error("%s FAILED: %s", title, reason, exc_info=not is_explained)
+            return ending
+    return "done"
 
 
-def _is_echo_of_a_peer(error: Exception) -> bool:
-    """Another rank has gone, and its own record says why."""
-    return isinstance(error, DistError) or "gloo/transport" in str(error)
+def _run(
+    job: Job, stop: Stop, claim: ExitStack, rank: int, gpu: int | None, meeting_point: str
+) -> None:
+    import torch
+
+    from ablate.model.devices import resolve_device
+    from ablate.study.execute.workplace import Workplace
+    from ablate.train.world import ALONE, World
+
+    runtime, world = job.resources.runtime, ALONE
+    if gpu is not None and resolve_device(runtime.device).type == "cuda":
+        torch.cuda.set_device(gpu % torch.cuda.device_count())
+    if runtime.processes > 1:
+        world = World.join(rank, runtime.processes, resolve_device(runtime.device), meeting_point)
+    if world.on_first(lambda: _claim(job, stop, claim)):
+        for edition in job.stage.code:
+            _verify(job, edition)
+        world.gather(None)  # No rank stores anything until all have the planned code.
+        with mirroring(job.mirrors if world.is_first else [], job.stage) as on_step:
+            job.stage.run(Workplace(job.root, runtime, world, job.label, on_step, stop))
+            world.gather(None)
+    world.leave()
+
+
+def _claim(job: Job, stop: Stop, claim: ExitStack) -> bool:
+    """False if there is nothing to do. It waits for any other job that holds the stage."""
+    root, stage = job.root, job.stage
+    if any(root.result(need.id).get("state") != "done" for need in stage.needs):
+        return False
+    folder = root.stage(stage.id)
+    while not (stop() or claim.enter_context(locked(folder / LOCK, patience=5))):
+        pass
+    if root.has_result(stage.id):
+        return False
+    _ending_mark(job).unlink(missing_ok=True)  # A requeued job left one.
+    if stop():
+        raise KeyboardInterrupt
+    remove_partial(folder)
+    write_record(folder / ATTEMPT, _attempt(job))
+    return True
+
+
+def _verify(job: Job, edition: Edition) -> None:
+    if (key := (job.launch.folder, edition.problem.key)) not in _verified:
+        edition.verify()
+        _verified.add(key)
+
+
+def _attempt(job: Job) -> Json:
+    is_own = not is_shared(job.stage.id)
+    log_file = relative_to(job.log_file, job.root.path) if is_own else job.log_file
+    return {"launch": job.launch.folder.name, "log": str(log_file)}
+
+
+def _ending_mark(job: Job) -> Path:
+    return job.log_file.with_name("ended")
+
+
+def record_ending(job: Job, how: Json, overrides: bool = False) -> Ending:
+    """The first rank to end gives the cause. What the others meet is that it has gone."""
+    mark = _ending_mark(job)
+    ending: Ending = "failed" if "error" in how else "interrupted"
+    try:
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        if overrides:
+            mark.unlink(missing_ok=True)
+        mark.symlink_to(ending)  # Atomic on any file system.
+        write_record(job.root.stage(job.stage.id) / ATTEMPT, _attempt(job) | how)
+    except FileExistsError:
+        return str(mark.readlink())  # type: ignore[return-value]
+    except OSError as error:
+        log.error("How the job ended could not be recorded: %s", error)
+    return ending
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, UsageError | OSError):
+        return str(error).partition("\n")[0]
+    if "out of memory" in str(error).lower():
+        return (
+            "out of memory; lower runtime.micro_batch_tokens, or raise "
+            "runtime.activation_checkpointing or runtime.processes"
+        )
+    # NCCL names the cause on a later line.
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
+
+
+def work_alone(job: Job, rank: int = 0, gpu: int | None = None) -> Ending:
+    """In a process that was started for it."""
+    log_to_terminal()
+    with (stop := Stop(job.launch.stop_file)).listening():
+        return work(job, stop, rank, gpu)
+
+
+if __name__ == "__main__":  # Under torchrun.
+    own_rank = int(os.environ["RANK"])
+    ending = work_alone(load_jobs(Path(sys.argv[1]))[int(sys.argv[2])], own_rank, own_rank)
+    sys.exit(ending == "failed")

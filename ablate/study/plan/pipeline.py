@@ -2,26 +2,22 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
-from pathlib import Path
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from ablate.model.accounting import parameter_count
 from ablate.model.config import ModelConfig, Rope
 from ablate.model.matching import match_parameters
-from ablate.study.inputs.fingerprints import TOY, Inputs, Vocabulary
-from ablate.study.plan.stages import (
-    Conversion,
-    Data,
-    Draw,
-    Evaluation,
-    Given,
-    Training,
-    Validation,
-    Weights,
-)
-from ablate.study.settings.config import Config
-from ablate.study.store.keys import content_digest, key_of
+from ablate.study.identity.editions import Editions
+from ablate.study.identity.problems import Converting, Learning, shrunk
+from ablate.study.inputs.corpora import Vocabulary
+from ablate.study.inputs.finder import Finder
+from ablate.study.plan.stages.data import Data, Items, Tokens
+from ablate.study.plan.stages.evaluation import Evaluation, Exam, Validation
+from ablate.study.plan.stages.weights import Conversion, Draw, Given, ModelStage, Training
+from ablate.study.settings.config import TOY, Config
+from ablate.study.store.keys import key_of
 from ablate.train.config import StageConfig
 from ablate_base.errors import require
 from ablate_base.spelling import format_length
@@ -30,26 +26,28 @@ from ablate_base.spelling import format_length
 @dataclass(frozen=True)
 class Pipeline:
     config: Config
-    inputs: Inputs
+    finder: Finder
+    editions: Editions
 
-    @property
+    @cached_property
     def vocabulary(self) -> Vocabulary:
-        return self.inputs.vocabulary(self.config.tokenizer)
+        return self.finder.vocabulary(self.config.tokenizer)
 
-    def weights(self) -> list[Weights]:
-        chain: list[Weights] = [self._given() if self.config.start.model else self._pretraining()]
+    def weights(self) -> list[ModelStage]:
+        chain: list[ModelStage] = [
+            self._given() if self.config.start.model else self._pretraining()
+        ]
         if self.config.uptrain.kv_heads:
             chain += self._uptraining(chain[-1])
         if self.config.extend.enabled:
             chain += self._extension(chain[-1])
         return chain
 
-    def _common(self, kind: str, parent: Weights | None) -> dict[str, Any]:
-        precision, vocabulary = self.config.precision, self.vocabulary
-        return {"kind": kind, "parent": parent, "precision": precision, "vocabulary": vocabulary}
+    def _common(self, parent: ModelStage | None) -> dict[str, Any]:
+        return {"parent": parent, "precision": self.config.precision, "vocabulary": self.vocabulary}
 
     def _given(self) -> Given:
-        config, outside = self.config, self.inputs.outside(self.config.start)
+        config, outside = self.config, self.finder.outside(self.config.start)
         needs_decoder = config.extend.enabled or config.uptrain.kv_heads
         needs_decoder = needs_decoder or config.eval.cache_bits < 16 or config.eval.probes
         require(
@@ -59,7 +57,7 @@ class Pipeline:
         )
         require(config.extend.after == 1, "start.model has no earlier point; drop extend.after")
         return Given(
-            **self._common("given", None),
+            **self._common(None),
             name="pretrain",
             trained_length=outside.trained_length,
             model=outside.architecture and config.model,
@@ -67,7 +65,7 @@ class Pipeline:
         )
 
     def _pretraining(self) -> Training:
-        settings, after = self.config.pretrain, self.config.extend.after
+        settings, after = self.config.pretrain.fitted("pretrain"), self.config.extend.after
         is_share = isinstance(after, float)
         stop = (
             math.ceil(round(after * settings.steps, 6))
@@ -90,13 +88,17 @@ class Pipeline:
         self,
         kind: str,
         name: str,
-        parent: Weights | None,
+        parent: ModelStage | None,
         model: ModelConfig,
         settings: StageConfig,
     ) -> Training:
         reached = (parent and kind != "extend" and parent.trained_length) or 0
         return Training(
-            **self._common(kind, parent),
+            **self._common(parent),
+            kind=kind,
+            code=self.editions.of(
+                Learning.of(model.effective(settings.length), settings, not parent)
+            ),
             name=name,
             trained_length=max(settings.length, reached),
             model=model,
@@ -120,11 +122,13 @@ class Pipeline:
                 "sources.train.files=PATH",
             )
             if part.weight:
-                source = sources[part.source]
-                corpora[part.source] = self.inputs.corpus(part.source, source, self.vocabulary)
+                corpus = self.finder.corpus(part.source, sources[part.source], self.vocabulary)
+                corpora[part.source] = Tokens.of(
+                    corpus, self.config.model.vocab_size, self.editions
+                )
         return Data(settings.mixture, corpora)
 
-    def _uptraining(self, parent: Weights) -> Iterator[Weights]:
+    def _uptraining(self, parent: ModelStage) -> Iterator[ModelStage]:
         uptrain, pretrain, before = self.config.uptrain, self.config.pretrain, parent.architecture
         assert uptrain.kv_heads is not None
         require(
@@ -136,7 +140,8 @@ class Pipeline:
             if self.config.match.enabled:
                 model = match_parameters(model, parameter_count(before), self.config.match)
             parent = Conversion(
-                **self._common("convert", parent),
+                **self._common(parent),
+                code=self.editions.of(Converting(shrunk(model), uptrain.method)),
                 name="convert",
                 trained_length=parent.trained_length,
                 model=model,
@@ -146,27 +151,24 @@ class Pipeline:
             yield parent
         if tokens := round(uptrain.share * pretrain.tokens):
             warmup = pretrain.steps_for(tokens) // 10
-            settings = replace(
-                pretrain,
+            settings = pretrain.fitted(
+                "uptrain",
                 tokens=tokens,
                 lr=uptrain.lr or pretrain.lr,
                 warmup_steps=warmup if uptrain.warmup_steps is None else uptrain.warmup_steps,
             )
             yield self._training("uptrain", "uptrain", parent, model, settings)
 
-    def _extension(self, start: Weights) -> Iterator[Weights]:
+    def _extension(self, start: ModelStage) -> Iterator[ModelStage]:
         extend, parent = self.config.extend, start
         lengths = (*extend.via, extend.length)
         require(
             self.config.start.model or lengths[0] >= (start.trained_length or 0),
             f"the extension length ({lengths[0]}) is below pretrain.length; raise it",
         )
-        shared: dict[str, Any] = {
-            field.name: getattr(extend, field.name) for field in fields(StageConfig)
-        }
         for length in lengths:
             tokens = -(-extend.tokens // len(lengths))
-            settings = replace(StageConfig(**shared), length=length, tokens=tokens)
+            settings = extend.fitted("extend", length=length, tokens=tokens)
             # The name seeds the batches, so it says the length wherever that could be shared.
             stage = self._training(
                 "extend",
@@ -178,7 +180,7 @@ class Pipeline:
             parent = replace(stage, name="extend") if length == extend.length else stage
             yield parent
 
-    def _stretched(self, start: Weights, length: int) -> ModelConfig:
+    def _stretched(self, start: ModelStage, length: int) -> ModelConfig:
         model, how = start.architecture, self.config.extend.rope
 
         def stretch(rope: Rope) -> Rope:
@@ -206,14 +208,12 @@ class Pipeline:
         local = stretch(local) if how.layers == "all" else local
         return replace(model, rope=stretch(model.rope), local_rope=local)
 
-    def evaluations(self, chain: list[Weights], lengths: tuple[int, ...]) -> list[Evaluation]:
-        settings = self.config.eval
+    def evaluations(self, chain: list[ModelStage], lengths: tuple[int, ...]) -> list[Evaluation]:
+        settings, grading = self.config.eval, self.finder.grading(self.config.eval)
         lengths = tuple(sorted(set(settings.lengths))) or lengths
-        if settings.lm_eval_path:
-            settings = replace(settings, lm_eval_path=self.inputs.path(settings.lm_eval_path))
-        item_sets = self.inputs.item_sets(settings, lengths, self.vocabulary)
+        asked = self.finder.questions(settings, lengths, self.vocabulary)
         require(
-            self.vocabulary.is_toy or all(s.task.source != TOY for s in item_sets),
+            self.vocabulary.is_toy or all(each.task.source != TOY for each in asked),
             "the toy task needs tokenizer=toy; choose another suite, such as eval=recall",
         )
         if isinstance(chain[0], Given) and (limit := chain[0].outside.length_limit):
@@ -221,42 +221,31 @@ class Pipeline:
                 max(lengths) <= limit,
                 f"{self.config.start.model} has positions only up to {limit}; lower eval.lengths",
             )
+        exams = self.finder.remembered(
+            ("exams", settings, lengths, self.vocabulary),
+            lambda: tuple(Exam.of(Items.of(each, self.editions), grading) for each in asked),
+        )
         evaluations = []
-        for stage in chain:
+        for place, stage in enumerate(chain):
             is_scored = stage is chain[-1] or (
                 settings.before_extension and stage.kind != "convert"
             )
-            evaluations.append(
-                Evaluation(
-                    kind="eval",
-                    parent=stage,
-                    precision=stage.precision,
-                    settings=settings
-                    if is_scored
-                    else replace(settings, probes=False, speed=False),
-                    graders=self.inputs.graders(settings),
-                    lengths=lengths,
-                    item_sets=item_sets if is_scored else (),
-                    validation=self._validation(chain[chain.index(stage) :]),
-                    controls=_control_protocols(settings) if is_scored else {},
-                )
+            evaluation = Evaluation(
+                parent=stage,
+                settings=settings if is_scored else replace(settings, probes=False, speed=False),
+                grading=grading,
+                lengths=lengths,
+                exams=exams if is_scored else (),
+                validation=self._validation(chain[place:]),
+                controls=self.finder.controls(settings) if is_scored else (),
             )
+            evaluations.append(replace(evaluation, code=self.editions.of(*evaluation.problems)))
         return evaluations
 
-    def _validation(self, onward: list[Weights]) -> Validation | None:
+    def _validation(self, onward: list[ModelStage]) -> Validation | None:
         """Weights that were not trained here are validated on the data that trains them next."""
         training = next((stage for stage in onward if isinstance(stage, Training)), None)
         tokens = self.config.eval.validation_tokens
         if training and tokens:
             return Validation(training.data, training.settings.length, tokens)
         return None
-
-
-def _control_protocols(settings: Any) -> dict[str, str]:
-    own_files = []
-    if settings.lm_eval_path:
-        folder = Path(settings.lm_eval_path)
-        require(folder.is_dir(), f"eval.lm_eval_path: there is no folder {folder}")
-        files = (path for path in sorted(folder.rglob("*.*")) if path.suffix != ".pyc")
-        own_files = [content_digest(path) for path in files if path.is_file()]
-    return {name: key_of(name, settings.lm_eval_limit, own_files)[:8] for name in settings.lm_eval}

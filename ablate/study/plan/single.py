@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ablate.study.plan.stages import Given
-from ablate.study.plan.study import MODEL_FACTOR, Study, load_study
+from ablate.study.plan.plan import Plan
+from ablate.study.plan.planner import MODEL_FACTOR
+from ablate.study.plan.stages.weights import Given
+from ablate.study.settings.composer import Composer
 from ablate.study.settings.studyfile import StudyFile
-from ablate_base.errors import require
+from ablate_base.errors import UsageError, require
 
 
-def study_of(
-    models: Sequence[str], overrides: Sequence[str], suite: str = "recall", download: bool = True
-) -> Study:
+def study_of(models: Sequence[str], overrides: Sequence[str], suite: str = "recall") -> Composer:
     """The model is a factor, so that a root's tables name and keep each one that it has scored."""
     for model in models:
         require(
@@ -26,14 +26,11 @@ def study_of(
         settings={"extend": {"enabled": False}},
         sweep={"factors": {MODEL_FACTOR: [model.replace("${", "\\${") for model in models]}},
     )
-    return load_study(file, overrides, download=download)
+    return Composer(file, overrides)
 
 
-def only_model(study: Study) -> Given:
-    given = study.runs[0].evaluations[-1].parent
-    require(
-        len(study.runs) == 1 and isinstance(given, Given),
-        "this command takes one model as it is; drop the sweep or the training",
-    )
-    assert isinstance(given, Given)
+def only_model(plan: Plan) -> Given:
+    given = plan.runs[0].evaluations[-1].parent
+    if len(plan.runs) > 1 or not isinstance(given, Given):
+        raise UsageError("this command takes one model as it is; drop the sweep or the training")
     return given

@@ -1,7 +1,7 @@
 """The settings of one run, as typed data. Imports without torch."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from typing import Annotated, Any, Literal
 
 from ablate.data.config import Source, TokenizerConfig
@@ -25,6 +25,7 @@ from ablate_base.spelling import (
 from evals.graders.judge import JudgeConfig
 from evals.perplexity import KeyTokenRule
 
+TOY = "toy"
 MAX_EVAL_LENGTH = 1 << 22
 MAX_SAMPLES = 100_000
 
@@ -61,6 +62,27 @@ class Start:
 
 
 @dataclass(frozen=True)
+class Train(StageConfig):
+    """A training stage as a study writes it, before its warm-up is fitted to its length."""
+
+    warmup_steps: Count | None = None  # type: ignore[assignment]
+    usual_warmup_steps: Count = 200
+    """A recipe's warm-up. A stage too short for it warms up over a tenth of its steps."""
+
+    def fitted(self, section: str, **changes: Any) -> StageConfig:
+        values = {each.name: getattr(self, each.name) for each in fields(StageConfig)} | changes
+        stage, usual = StageConfig(**values), self.usual_warmup_steps
+        if values["warmup_steps"] is None:
+            return replace(stage, warmup_steps=usual if usual <= stage.steps else stage.steps // 10)
+        require(
+            stage.warmup_steps <= stage.steps,
+            f"{section} ends after {stage.steps} steps, within its warm-up of "
+            f"{stage.warmup_steps}; lower {section}.warmup_steps, or leave it out",
+        )
+        return stage
+
+
+@dataclass(frozen=True)
 class Uptrain:
     """Convert to fewer KV heads, then train on with pretraining's length, batch and data."""
 
@@ -88,7 +110,7 @@ class RopeExtension:
 
 
 @dataclass(frozen=True)
-class Extend(StageConfig):
+class Extend(Train):
     length: Length = 65_536
     document_masking: bool = True
     decay: Annotated[Literal["constant", "cosine", "linear"], CHOICE] = "linear"
@@ -144,6 +166,17 @@ class Eval:
 
 
 @dataclass(frozen=True)
+class StudyRuntime(Runtime):
+    """Each section changes the runtime of some stages, and under `launcher` their Slurm jobs."""
+
+    data: dict[str, Any] = field(default_factory=dict)
+    pretrain: dict[str, Any] = field(default_factory=dict)
+    uptrain: dict[str, Any] = field(default_factory=dict)
+    extend: dict[str, Any] = field(default_factory=dict)
+    eval: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Wandb:
     mode: Annotated[Literal["auto", "online", "offline", "disabled", "none"], CHOICE] = "auto"
     """`auto` follows WANDB_MODE if it is set; else it is online if you are logged in."""
@@ -168,9 +201,9 @@ class Config:
     tokenizer: TokenizerConfig = field(default_factory=TokenizerConfig)
     sources: dict[str, Source] = field(default_factory=dict)
     start: Start = field(default_factory=Start)
-    pretrain: StageConfig = field(default_factory=StageConfig)
+    pretrain: Train = field(default_factory=Train)
     uptrain: Uptrain = field(default_factory=Uptrain)
     extend: Extend = field(default_factory=Extend)
     eval: Eval = field(default_factory=Eval)
-    runtime: Runtime = field(default_factory=Runtime)
+    runtime: StudyRuntime = field(default_factory=StudyRuntime)
     wandb: Wandb = field(default_factory=Wandb)

@@ -7,7 +7,8 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from ablate.study.settings.config import Config
+from ablate.study.settings.config import Config, StudyRuntime
+from ablate.train.config import Runtime
 from ablate_base.errors import UsageError, require, suggestion
 
 Values = dict[str, Any]
@@ -30,6 +31,16 @@ def parse_setting(key: str, value: Any) -> Any:
     path = key.split(".")
     kind = setting_type(path)
     return value if isinstance(value, dict) else _parse(kind, value, path)
+
+
+def parse_runtime(runtime: StudyRuntime, section: str) -> Runtime:
+    """The study's runtime under one of its sections."""
+    own = {key: value for key, value in getattr(runtime, section, {}).items() if key != "launcher"}
+    known = _field_types(Runtime)
+    for name in own.keys() - known:
+        raise _unknown_setting(("runtime", section), name, [*known, "launcher"])
+    values = {name: getattr(runtime, name) for name in known} | own
+    return _parse(Runtime, values, ("runtime", section))
 
 
 def is_list_setting(key: str) -> bool:

@@ -46,6 +46,9 @@ class Cell:
     def label(self) -> str:
         return " ".join(f"{name}={level}" for name, level in self.factors.items())
 
+    def label_at(self, seed: int) -> str:
+        return f"{self.label} seed={seed}".strip()
+
 
 @dataclass(frozen=True)
 class Sweep:
@@ -116,7 +119,13 @@ class Sweep:
         )
 
 
-def is_group_choice(key: str, value: Any) -> bool:
+def split_groups(settings: Values) -> tuple[dict[str, str], Values]:
+    """The presets that these settings choose, and the rest."""
+    groups = {key: value for key, value in settings.items() if _is_group_choice(key, value)}
+    return groups, {key: value for key, value in settings.items() if key not in groups}
+
+
+def _is_group_choice(key: str, value: Any) -> bool:
     return key in GROUPS and isinstance(value, str)
 
 
@@ -171,7 +180,7 @@ def _named_level(name: str, label: str, settings: Any) -> Cell:
 
 def _level(key: str, value: Any) -> Cell:
     require(key.split(".")[0] not in STUDY_WIDE, f"{key} holds for a whole study; do not vary it")
-    if is_group_choice(key, value):
+    if _is_group_choice(key, value):
         return Cell({key: value}, {key: value})
     parsed = parse_setting(key, value)
     if isinstance(parsed, float) and parsed.is_integer():
@@ -181,11 +190,16 @@ def _level(key: str, value: Any) -> Cell:
     return Cell({key: label}, {key: value})
 
 
+def level_label(key: str, value: Any) -> Any:
+    """As tables show it: 32768 for `32k`."""
+    return _level(key, value).factors[key]
+
+
 def _exclusion(rule: Values, varied: set[str], named: set[str]) -> dict[str, list[Any]]:
     parsed = {}
     for name, written in rule.items():
         require(name in varied, f"sweep.exclude names {name}, which is not a factor; remove it")
         levels = written if isinstance(written, list) else [written]
-        parsed[name] = [str(v) if name in named else _level(name, v).factors[name] for v in levels]
+        parsed[name] = [str(v) if name in named else level_label(name, v) for v in levels]
     require(parsed, "sweep.exclude has an empty rule; remove it")
     return parsed

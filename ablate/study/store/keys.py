@@ -36,20 +36,27 @@ def _canonical(value: Any) -> Any:
 
 def content_digest(path: Path) -> str:
     """A large file is read once; after that, its size and times vouch for it."""
+    stamp = stamp_of(path)
+    is_large = stamp[0] >= _REMEMBERED_BYTES
+    return _large_digest(path.resolve(), stamp) if is_large else file_digest(path)
+
+
+def stamp_of(path: Path) -> tuple[int, int, int]:
     status = path.stat()
-    stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    return (
-        _large_digest(path.resolve(), stamp) if stamp[0] >= _REMEMBERED_BYTES else file_digest(path)
-    )
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def user_cache() -> Path:
+    """For what only saves time."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "longablate"
 
 
 @lru_cache(maxsize=4096)
 def _large_digest(path: Path, stamp: tuple[int, int, int]) -> str:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    memo = cache / "longablate" / "digests" / key_of(str(path), stamp)
-    if memo.exists():
-        return memo.read_text()
+    memo = user_cache() / "digests" / key_of(str(path), stamp)
+    if memo.exists() and (digest := memo.read_text()):
+        return digest
     digest = file_digest(path)
-    with suppress(OSError), atomically(memo) as scratch:  # The memo only saves time.
+    with suppress(OSError), atomically(memo) as scratch:
         scratch.write_text(digest)
     return digest

@@ -1,54 +1,107 @@
-"""File locks that the kernel frees when their owner dies, so that none goes stale."""
+"""Locks that hold across nodes on any shared file system, and that a dead owner does not keep.
 
+`flock` settles a lock on one node, and the kernel frees it at once when its owner dies. On GPFS and
+BeeGFS it may reach no further, so an owner also keeps a claim file fresh for other nodes to see.
+"""
+
+import errno
 import fcntl
+import math
+import random
+import socket
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ablate_base.errors import require
 
-# Mount options under which a lock holds on one node only.
-_NODE_LOCAL_OPTIONS = {"nolock", "localflock", "noflock", "local_lock=all", "local_lock=flock"}
+_HEARTBEAT_SECONDS = 10
+_LAPSE_SECONDS = 120
+_JITTER = random.SystemRandom()
 
 
 @contextmanager
-def locked(path: Path, patience: float | None = None) -> Iterator[bool]:
-    """Yield whether the lock was won within `patience` seconds. None waits for ever."""
+def locked(path: Path, patience: float = math.inf) -> Iterator[bool]:
+    """Yield whether the lock was won within `patience` seconds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    deadline = None if patience is None else time.monotonic() + patience
+    deadline = time.monotonic() + patience
     with path.open("a") as file:
-        while not (is_won := _try_lock(file.fileno(), fcntl.LOCK_EX)):
-            if deadline is not None and time.monotonic() >= deadline:
+        while not (_try_flock(file.fileno(), fcntl.LOCK_EX) and _try_claim(path)):
+            fcntl.flock(file.fileno(), fcntl.LOCK_UN)
+            if time.monotonic() >= deadline:
                 break
-            time.sleep(0.05)
-        yield is_won
+            time.sleep(_JITTER.uniform(0.02, 0.1))
+        else:
+            with _kept_fresh(_own_claim(path)):
+                yield True
+            return
+    yield False
 
 
 def is_locked(path: Path) -> bool:
     """It takes a shared lock for a moment, which is why a real owner needs some patience."""
     try:
         with path.open() as file:
-            return not _try_lock(file.fileno(), fcntl.LOCK_SH)
+            if not _try_flock(file.fileno(), fcntl.LOCK_SH):
+                return True
     except FileNotFoundError:
         return False
+    return _is_claimed_elsewhere(path, time.time())
 
 
-def _try_lock(descriptor: int, kind: int) -> bool:
+def _try_flock(descriptor: int, kind: int) -> bool:
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
+    except OSError as error:
+        require(
+            error.errno != errno.ENOSYS,
+            "this file system has no flock; put `root` and `data_root` on another, or mount it "
+            "with flock or localflock",
+        )
+        raise
     return True
 
 
-def require_shared_locks(folder: Path, mounts: Path = Path("/proc/mounts")) -> None:
-    entries = [line.split() for line in mounts.read_text().splitlines()]
-    holders = [entry for entry in entries if folder.resolve().is_relative_to(entry[1])]
-    _, mount, _, options, *_ = max(reversed(holders), key=lambda entry: len(entry[1]))
-    local = _NODE_LOCAL_OPTIONS & set(options.split(","))
-    require(
-        not local,
-        f"{mount} is mounted with {', '.join(local)}, so jobs on two nodes could write one stage "
-        "at once; put `root` on a file system with shared locks",
-    )
+def _own_claim(path: Path) -> Path:
+    return path.with_name(f"{path.name}@{socket.gethostname()}")
+
+
+def _try_claim(path: Path) -> bool:
+    """Each node claims before it looks, so two can both give way but never both win."""
+    claim = _own_claim(path)
+    claim.touch()
+    if _is_claimed_elsewhere(path, claim.stat().st_mtime):  # By the file server's clock.
+        claim.unlink()
+        return False
+    return True
+
+
+def _is_claimed_elsewhere(path: Path, now: float) -> bool:
+    for claim in set(path.parent.glob(f"{path.name}@*")) - {_own_claim(path)}:
+        with suppress(FileNotFoundError):
+            if now - claim.stat().st_mtime < _LAPSE_SECONDS:
+                return True
+    return False
+
+
+@contextmanager
+def _kept_fresh(claim: Path) -> Iterator[None]:
+    is_over = threading.Event()
+
+    def beat() -> None:
+        while not is_over.wait(_HEARTBEAT_SECONDS):
+            with suppress(OSError):  # A short outage must not end the heartbeat.
+                claim.touch()
+
+    heart = threading.Thread(target=beat, daemon=True)
+    heart.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        heart.join()
+        claim.unlink(missing_ok=True)

@@ -1,44 +1,38 @@
 """What a run root can lose without losing a result or unfinished work."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 from ablate.model.folders import WEIGHTS_FILE
 from ablate.study.store.keys import key_of
-from ablate.study.store.root import BUSY, CHECKPOINTS, MODEL, RESULT, SETTLED, STUDY, RunRoot
-from ablate_base.files import read_record
+from ablate.study.store.root import CHECKPOINTS, MODEL, is_shared
+from ablate.study.store.states import BUSY, SETTLED, statuses
+from ablate.study.store.studies import Graph, every_study, graph_of, latest_study, root_of
 
 
-def prunable(root: RunRoot, with_weights: bool) -> tuple[list[Path], list[Path]]:
-    """Of the current study's stages, and of abandoned ones.
-
-    What the current study's unfinished stages need stays, as does what any live job needs.
-    """
-    parents = {key: stage["parent"] for key, stage in root.study()["stages"].items()}
-    own = set(parents)
-    for path in root.launches.glob(f"*/{STUDY}"):
-        parents |= {key: stage["parent"] for key, stage in read_record(path)["stages"].items()}
-    statuses = root.statuses(parents)
-    unfinished = {key for key in own if statuses[key].state not in SETTLED}
-    unfinished |= {key for key, status in statuses.items() if status.state in BUSY}
+def prunable(path: Path, with_weights: bool, with_abandoned: bool) -> list[Path]:
+    """Stages of other studies than the latest are abandoned, unless a live job holds them."""
+    study = latest_study(path)
+    root, graph = root_of(path, study), Graph()
+    for each in every_study(path):
+        graph |= graph_of(each)
+    stored = {folder.name for folder in path.glob("stages/*") if not is_shared(folder.name)}
+    own = study["stages"].keys()
+    unfinished = {
+        key
+        for key, status in statuses(root, graph | {key: [] for key in stored - set(graph)}).items()
+        if status.state in BUSY
+        or (status.state not in SETTLED and (key in own or not with_abandoned))
+    }
+    idle = sorted((stored if with_abandoned else stored & own) - unfinished)
+    # A later stop of one pretraining trains on from an earlier stop's checkpoint.
     trajectories = {key.rpartition("-")[0] for key in unfinished}
-    needed = {parents[key] for key in unfinished} | _starting_points(root, parents)
-
-    def spare(keys: set[str]) -> list[Path]:
-        idle = sorted(keys - unfinished)
-        paths = [
-            root.stage(key) / CHECKPOINTS
+    paths = [root.stage(k) / CHECKPOINTS for k in idle if k.rpartition("-")[0] not in trajectories]
+    if with_weights:
+        needed = {need for key in unfinished for need in graph.get(key, [])}
+        origins = {run["origin"] for run in study["runs"]}  # `start.model` may be one of them.
+        paths += [
+            root.stage(key) / MODEL / WEIGHTS_FILE
             for key in idle
-            if key.rpartition("-")[0] not in trajectories
+            if key not in needed and key_of([root.result(key).get("weights")]) not in origins
         ]
-        if with_weights:
-            paths += [root.stage(key) / MODEL / WEIGHTS_FILE for key in idle if key not in needed]
-        return [path for path in paths if path.exists()]
-
-    return spare(own), spare(parents.keys() - own)
-
-
-def _starting_points(root: RunRoot, keys: Iterable[str]) -> set[str]:
-    """The stages that the current study has as `start.model`. It cannot load without them."""
-    origins = {run["origin"] for run in root.study()["runs"]}
-    return {key for key in keys if key_of([root.read(key, RESULT).get("weights")]) in origins}
+    return [path for path in paths if path.exists()]

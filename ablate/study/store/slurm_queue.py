@@ -6,17 +6,18 @@ import subprocess
 log = logging.getLogger(__name__)
 
 
-def queued_jobs(user: str) -> set[str] | None:
-    """Pending and running jobs, with array tasks as 12_3. None if Slurm does not answer."""
-    command = ["squeue", "--noheader", "--array", "--format=%i", f"--user={user}"]
+def ask_slurm(*command: str) -> str:
+    return subprocess.run(command, capture_output=True, text=True, timeout=60, check=True).stdout
+
+
+def queued_jobs(user: str) -> dict[str, str | None] | None:
+    """Pending and running jobs, each with why it waits. None if Slurm does not answer."""
     try:
-        return set(
-            subprocess.run(
-                command, capture_output=True, text=True, timeout=60, check=True
-            ).stdout.split()
-        )
+        lines = ask_slurm("squeue", "--noheader", "--array", "--format=%i %r", f"--user={user}")
     except FileNotFoundError:  # A copy of the root, far from the cluster.
-        return set()
+        return {}
     except subprocess.SubprocessError as error:
         log.warning("squeue failed (%s), so submitted jobs are taken to be queued", error)
         return None
+    rows = (line.partition(" ") for line in lines.splitlines())
+    return {job: None if reason == "None" else reason for job, _, reason in rows}

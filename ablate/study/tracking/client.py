@@ -39,6 +39,12 @@ def mode_of(setting: str) -> str:
     return "offline"
 
 
+def start_afresh() -> None:
+    """In a notebook, the user may have logged in, or an outage may have passed."""
+    mode_of.cache_clear()
+    _failures.clear()
+
+
 def is_enabled(settings: Wandb) -> bool:
     return not _failures and mode_of(settings.mode) != "disabled"
 

@@ -1,0 +1,71 @@
+"""What today's code makes of a few documents, questions and replies."""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ablate.data.config import Source, TokenizerConfig, ToyData
+from ablate.data.store import TokenStore, write_store
+from ablate.study.identity.problems import Drawing, Scoring, Tokenising, Witness
+from ablate.study.inputs.corpora import Vocabulary, documents_of
+from ablate.study.store.keys import key_of
+from evals.graders import Graders
+from evals.items import Item
+from evals.scoring import score_outputs
+from evals.sources import SOURCES
+from evals.sources.base import Generated, Request
+from evals.task import Task
+
+_TEXTS = [f" Text {n}: {'naïve <eos> ' * (n % 7)}\n\n{n**n}\t" for n in range(24)]
+_REPLIES = [
+    "", "Paris", " paris.", "The answer is Paris", "Parisian", "Answer: the City of Light",
+    "Rome\nParis", "Rome, Paris, 42 [1]", "1942", "no", "not", "A", "B. 42", "label: 42",
+    "2 > 1 > 3", "3, 2",
+]  # fmt: skip
+
+
+def tokenising(problem: Tokenising) -> Witness:
+    tokenizer, stores = Vocabulary.of(TokenizerConfig()).load(), []
+    with tempfile.TemporaryDirectory() as scratch:
+        for number, source in enumerate(_sources(problem, Path(scratch))):
+            folder = Path(scratch, f"store-{number}")
+            write_store(folder, documents_of(source), tokenizer, source)
+            store = TokenStore(folder)
+            stores.append([store.digest, store.offsets.tolist(), store.held_out.tolist()])
+    return {"tokenising": key_of(stores)}
+
+
+def _sources(problem: Tokenising, folder: Path) -> Iterator[Source]:
+    shared: dict[str, Any] = {"validation_share": 0.2, "max_tokens": 400 * problem.is_cut or None}
+    if problem.is_toy:
+        yield Source(toy=ToyData(16, 64), **shared)
+        return
+    for number in range(3):
+        texts = _TEXTS[number::3]
+        (folder / f"{number}.txt").write_text("##".join(texts), encoding="utf-8")
+        rows = (json.dumps({"text": text, "spans": [[2, 9]]}) for text in texts)
+        (folder / f"{number}.jsonl").write_text("\n".join(rows))
+    yield Source((f"{folder}/*.txt",), separator="##", min_characters=16, **shared)
+    yield Source((f"{folder}/*.jsonl",), loss_field="spans", **shared)
+
+
+def drawing(problem: Drawing) -> Witness:
+    source = SOURCES[problem.source]
+    assert isinstance(source, Generated)
+    request = Request(Task("witness", problem.source, options=problem.options), 8192, Path())
+    records = [source.draw(request, index, source.smallest + 24) for index in range(6)]
+    return {f"the task source {problem.source}": key_of(records)}
+
+
+def scoring(problem: Scoring) -> Witness:
+    golds: list[Any] = [["Paris", "City of Light"], ["42"], ["no"], ["A", "Rome"]]
+    if problem.kind == "rerank":
+        golds = [{"1": 0, "2": 2, "3": 1}]
+    items = [Item("0", (), answers=gold) for gold in golds for _ in _REPLIES]
+    losses = [position % 7 / 3 for position in range(600)]
+    outputs = [{"text": text, "log_likelihood": -1.5, "losses": losses} for text in _REPLIES]
+    task = Task("witness", "", problem.kind)  # type: ignore[arg-type]
+    result = score_outputs(task, items, outputs * len(golds), Graders())
+    return {"the metrics": key_of({name: round(mean, 6) for name, mean in result.means().items()})}

@@ -1,0 +1,44 @@
+"""Stop every job of a root, on Slurm or on any machine."""
+
+import time
+from pathlib import Path
+
+from ablate.study.launch import slurm
+from ablate.study.store.launches import Launch, assignments
+from ablate.study.store.locks import is_locked, locked
+from ablate.study.store.root import LOCK
+from ablate_base.files import atomically
+
+_CANCELLED = "cancelled"
+
+
+def last_cancellation(root: Path) -> str | None:
+    """A command that sees this change stops too, where it would have taken over the stages."""
+    return (root / _CANCELLED).read_text() if (root / _CANCELLED).exists() else None
+
+
+def cancel(root: Path, patience: float) -> tuple[int, bool]:
+    """Running jobs get `patience` seconds to save. Returns the jobs, and whether all have ended."""
+    with locked(root / LOCK):
+        with atomically(root / _CANCELLED) as scratch:
+            scratch.write_text(str(time.time_ns()))
+        live = [each for each in assignments(root).values() if each.is_live]
+        launches = {each.launch for each in live}
+        for launch in launches:
+            launch.stop_file.touch()
+        slurm.cancel(_slurm_ids(root), "--state=PENDING")
+    deadline = time.monotonic() + patience
+    while (_slurm_ids(root) or _is_attended(launches)) and time.monotonic() < deadline:
+        time.sleep(0.5)
+    slurm.cancel(_slurm_ids(root))
+    return len(live), not _is_attended(launches)
+
+
+def _slurm_ids(root: Path) -> list[str]:
+    return [
+        e.job["slurm_id"] for e in assignments(root).values() if e.is_live and e.job["slurm_id"]
+    ]
+
+
+def _is_attended(launches: set[Launch]) -> bool:
+    return any(is_locked(launch.lock) for launch in launches)

@@ -1,0 +1,177 @@
+"""The stages that turn text into tokens and items. Studies share them through the data root."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from ablate.data.config import Ingredients
+from ablate.data.mixture import shares
+from ablate.data.store import TokenStore, token_dtype
+from ablate.study.identity.editions import Editions
+from ablate.study.identity.problems import Drawing, Problem, Reading, Tokenising
+from ablate.study.identity.sources import with_siblings
+from ablate.study.inputs.corpora import Corpus
+from ablate.study.inputs.questions import Questions
+from ablate.study.plan.stages.base import Cost, Stage
+from ablate.study.store.keys import key_of
+from ablate.study.store.root import RunRoot
+from ablate.train.config import Runtime
+from ablate_base.errors import require
+from ablate_base.files import read_record, reading, write_record
+from ablate_base.spelling import format_bytes, format_count, format_length
+from evals.items import Item, load_items
+from evals.sources import source_of
+from evals.sources.base import Generated
+
+# Generous figures, for the size of a job alone.
+_TOKENS_PER_CORE_SECOND = 500_000
+_TOKENS_PER_FILE_BYTE = 1  # Files may be compressed.
+_TEXT_BYTES = 12 * 10**9
+_EVALUATOR_PARAMETERS = 8 * 10**9
+
+_ITEM_MODULES = ("ablate.data.tokenizer", "evals.items", "evals.perplexity", "evals.prompts")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Tokens(Stage):
+    kind: str = "tokens"
+    corpus: Corpus
+    vocab_size: int
+
+    runner = "data:tokenise"
+    turn = 1
+    resumes = False
+    section = "data"
+
+    @classmethod
+    def of(cls, corpus: Corpus, vocab_size: int, editions: Editions) -> Self:
+        code = editions.of(Tokenising(bool(corpus.source.toy), bool(corpus.source.max_tokens)))
+        return cls(corpus=corpus, vocab_size=vocab_size, code=code)
+
+    @property
+    def settings_key(self) -> str:
+        return self.corpus.key
+
+    @property
+    def title(self) -> str:
+        return f"tokens of {self.corpus.name}"
+
+    @property
+    def missing(self) -> list[str]:
+        return list(filter(None, [self.corpus.missing]))
+
+    def to_fetch(self, root: RunRoot) -> list[str]:
+        source, size = self.corpus.source, ""
+        if tokens := source.max_tokens:
+            disk = tokens * token_dtype(self.vocab_size).itemsize
+            size = f", up to {format_count(tokens)} tokens and {format_bytes(disk)} of disk"
+        hub = f" ({source.hub.name})" if source.hub else ""
+        return [] if root.has_result(self.id) else [f"the source {self.corpus.name}{hub}{size}"]
+
+    def cost(self, runtime: Runtime, start: int = 0) -> Cost:
+        source = self.corpus.source
+        if source.toy:
+            return Cost()
+        held = self.corpus.file_bytes * _TOKENS_PER_FILE_BYTE or 1e12
+        tokens = min(held, source.max_tokens or math.inf)
+        return Cost(host_bytes=_TEXT_BYTES, core_seconds=tokens / _TOKENS_PER_CORE_SECOND)
+
+    def runtime_within(self, offered: Runtime) -> Runtime:
+        return replace(offered, processes=1, device="cpu")
+
+    def check_stored(self, root: RunRoot) -> None:
+        TokenStore(root.product(self.id))
+
+    def open(self, root: RunRoot) -> TokenStore:
+        """A hub source may give other tokens under one key, so a root pins those that it read."""
+        store, pin = TokenStore(root.product(self.id)), root.path / "pins" / f"{self.key}.json"
+        if not pin.exists():
+            write_record(pin, {"digest": store.digest})
+        require(
+            read_record(pin, "delete it")["digest"] == store.digest,
+            f"the source {self.corpus.name} no longer gives the tokens that this root was trained "
+            "on; pin hub.revision and tokenizer.revision, or use a new root",
+        )
+        return store
+
+
+@dataclass(frozen=True)
+class Data:
+    """A mixture, with the stage that tokenises each of its sources."""
+
+    mixture: Ingredients
+    sources: dict[str, Tokens]
+
+    @property
+    def identity(self) -> object:
+        return [
+            [self.sources[part.source].key, share, part.min_length or 0, part.max_length]
+            for part, share in shares(self.mixture).items()
+        ]
+
+    def stores(self, root: RunRoot) -> dict[str, TokenStore]:
+        return {name: tokens.open(root) for name, tokens in self.sources.items()}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Items(Stage):
+    kind: str = "items"
+    questions: Questions
+
+    runner = "data:build"
+    turn = 0
+    resumes = False
+
+    @classmethod
+    def of(cls, questions: Questions, editions: Editions) -> Self:
+        task, source = questions.task, source_of(questions.task)
+        function = source.draw if isinstance(source, Generated) else source.records
+        problems: list[Problem] = [
+            Reading(_ITEM_MODULES),
+            Reading(tuple(with_siblings(getattr(function, "func", function).__module__))),
+        ]
+        if isinstance(source, Generated) and not questions.assets:
+            problems.append(Drawing(task.source, task.options))
+        return cls(questions=questions, code=editions.of(*problems))
+
+    @property
+    def settings_key(self) -> str:
+        return key_of(self.questions.identity, self.questions.vocabulary.key)
+
+    @property
+    def title(self) -> str:
+        return f"items of {self.questions.task.name} at {format_length(self.questions.length)}"
+
+    @property
+    def section(self) -> str:
+        return "eval" if self.questions.key_tokens else "data"
+
+    @property
+    def missing(self) -> list[str]:
+        task = self.questions.task
+        if task.file and not Path(task.file).is_file():
+            return [f"eval.define.{task.name}.file: there is no file {task.file}"]
+        return []
+
+    def cost(self, runtime: Runtime, start: int = 0) -> Cost:
+        questions = self.questions
+        tokens = questions.task.samples * questions.length
+        host = _TEXT_BYTES if questions.assets else 0
+        if questions.key_tokens:  # Each token is read once whole, and five times in short windows.
+            return Cost(12 * _EVALUATOR_PARAMETERS * tokens, host_bytes=4 * _EVALUATOR_PARAMETERS)
+        return Cost(host_bytes=host, core_seconds=4 * tokens / _TOKENS_PER_CORE_SECOND)
+
+    def runtime_within(self, offered: Runtime) -> Runtime:
+        device = offered.device if self.questions.key_tokens else "cpu"
+        return replace(offered, processes=1, device=device)
+
+    def check_stored(self, root: RunRoot) -> None:
+        import pyarrow
+
+        with reading(path := root.product(self.id)), pyarrow.memory_map(str(path)) as file:
+            pyarrow.ipc.open_file(file)
+
+    def open(self, root: RunRoot) -> list[Item]:
+        with reading(path := root.product(self.id)):
+            return list(load_items(path))

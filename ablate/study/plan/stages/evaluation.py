@@ -1,0 +1,166 @@
+"""The stage that scores a model."""
+
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from ablate.model.accounting import forward_flops, kv_cache_bytes
+from ablate.model.config import ModelConfig
+from ablate.model.folders import weight_files
+from ablate.study.identity.editions import Edition, names_of
+from ablate.study.identity.problems import Answering, Problem, Reading, Scoring, shrunk
+from ablate.study.inputs.controls import Control
+from ablate.study.inputs.questions import Grading
+from ablate.study.plan.stages.base import Cost, Stage
+from ablate.study.plan.stages.data import Data, Items
+from ablate.study.plan.stages.weights import WEIGHT_BYTES, Given, ModelStage
+from ablate.study.settings.config import Eval
+from ablate.study.store.keys import key_of
+from ablate.study.store.root import ITEM_SCORES, REPLIES, RunRoot
+from ablate.train.config import Runtime
+from ablate_base.files import reading
+
+# About an hour of one H100. With less to do, a process would spend much of its time loading.
+_FLOPS_PER_PROCESS = 10**18
+
+PROBES = Reading(("ablate.infer.probes",))
+CONTROLS = Reading(("evals.harness.controls", "evals.harness.model"), ("lm_eval",))
+_FALLBACK = Reading(("ablate.infer.fallback", "evals.runner"), ("transformers",))
+_METRICS = Reading(("evals.metrics", "evals.perplexity", "evals.scoring"))
+_GRADERS = Reading(
+    ("evals.graders", "evals.graders.citations", "evals.graders.judge", "evals.graders.rubrics")
+)
+
+
+@dataclass(frozen=True)
+class Validation:
+    data: Data
+    length: int
+    tokens: int
+
+    @property
+    def key(self) -> str:
+        return key_of(self.data.identity, self.length, self.tokens)
+
+
+class Exam(NamedTuple):
+    """Items, and how their replies are scored."""
+
+    items: Items
+    protocol: str
+    """Of its settings. Scores with different protocols measure different things."""
+    scoring: tuple[Problem, ...]
+
+    @classmethod
+    def of(cls, items: Items, grading: Grading) -> "Exam":
+        questions, task = items.questions, items.questions.task
+        # A loss for each token depends on what a token is.
+        is_per_token = task.kind == "perplexity" and not questions.key_tokens
+        unit = questions.vocabulary.key if is_per_token else None
+        protocol = key_of(questions.identity, task.metrics, grading.identity(task), unit)[:8]
+        graders = [_GRADERS] * grading.graders.handles(task)
+        return cls(items, protocol, (_METRICS, Scoring(task.kind), *graders))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Evaluation(Stage):
+    kind: str = "eval"
+    parent: ModelStage
+    settings: Eval
+    grading: Grading
+    lengths: tuple[int, ...]
+    exams: tuple[Exam, ...]
+    validation: Validation | None
+    controls: tuple[Control, ...]
+
+    runner = "evaluation:evaluate"
+    divides = True
+
+    @cached_property
+    def answering(self) -> Problem:
+        model = self.parent.model
+        return Answering(shrunk(model), self.settings.cache_bits) if model else _FALLBACK
+
+    @property
+    def problems(self) -> list[Problem]:
+        scoring = {problem.key: problem for exam in self.exams for problem in exam.scoring}
+        extras = [PROBES] * self.settings.probes + [CONTROLS] * bool(self.controls)
+        return [self.answering, *scoring.values(), *extras]
+
+    def keyed(self, key: str, *problems: Problem, more: tuple[Edition, ...] = ()) -> str:
+        """The key of a part of its work, which only the code of these problems can change."""
+        names = names_of([*(each for each in self.code if each.problem in problems), *more])
+        return key_of(key, names)[: len(key)] if names else key
+
+    def protocol(self, exam: Exam) -> str:
+        return self.keyed(exam.protocol, *exam.scoring, more=exam.items.code)
+
+    def subject(self, length: int | None = None) -> str:
+        """Evaluations that share this get the same outputs, for inputs up to `length`."""
+        return self.keyed(self._model_key(length), self.answering)
+
+    def _model_key(self, length: int | None = None) -> str:
+        parent = self.parent
+        model = parent.model and parent.model.effective(length)
+        return key_of(parent.id, model, parent.precision, self.settings.cache_bits)
+
+    @property
+    def settings_key(self) -> str:
+        tasks = [(each.items.questions.task, each) for each in self.exams]
+        controls = {control.name: control.protocol for control in self.controls}
+        return key_of(
+            self._model_key(),
+            {
+                "tasks": sorted((t.name, t.category, e.items.key, e.protocol) for t, e in tasks),
+                "validation": self.validation and self.validation.key,
+                "controls": controls and [controls, self.parent.vocabulary.key],
+                "trained_length": self.parent.trained_length,
+                "probes": self.settings.probes,
+                "speed": self.settings.speed and self.lengths,
+            },
+        )
+
+    @property
+    def needs(self) -> tuple[Stage, ...]:
+        tokens = self.validation.data.sources.values() if self.validation else ()
+        return (*self.parent.as_need, *tokens, *(exam.items for exam in self.exams))
+
+    def cost(self, runtime: Runtime, start: int = 0) -> Cost:
+        if not (model := self.parent.model):
+            assert isinstance(self.parent, Given)
+            size = sum(path.stat().st_size for path in weight_files(self.parent.outside.folder))
+            return Cost(host_bytes=4 * size)
+        held = WEIGHT_BYTES * (self.parent.parameters or 0)
+        if runtime.device == "cpu":
+            held += 4 * kv_cache_bytes(model, max(self.lengths), 32)
+        return Cost(self._flops, host_bytes=held)
+
+    @cached_property
+    def _flops(self) -> int:
+        if not (model := self.parent.model):
+            return 0
+        asked = (exam.items.questions for exam in self.exams)
+        flops = sum(each.task.samples * _prefill_flops(model, each.length) for each in asked)
+        if check := self.validation:
+            flops += check.tokens * forward_flops(model, [check.length]) // check.length
+        return flops
+
+    def runtime_within(self, offered: Runtime) -> Runtime:
+        """Each process holds the whole model, so more of them only divide the items."""
+        wanted = max(1, self._flops // _FLOPS_PER_PROCESS)
+        return replace(offered, processes=min(offered.processes, wanted))
+
+    def check_stored(self, root: RunRoot) -> None:
+        import pyarrow.parquet
+
+        with reading(path := root.stage(self.id) / ITEM_SCORES):
+            pyarrow.parquet.read_metadata(path)
+        with reading(path := root.stage(self.id) / REPLIES):
+            size = path.stat().st_size
+            if size != root.result(self.id).get("replies_bytes", size):
+                raise EOFError
+
+
+@cache
+def _prefill_flops(model: ModelConfig, length: int) -> int:
+    return forward_flops(model, [length], 1)
