@@ -75,7 +75,8 @@ def test_a_signal_saves_the_step_and_no_step_is_repeated(ablate, number, launche
     wait_until(lambda: any(ablate.folder.glob("runs/micro/stages/*/metrics.jsonl")))
     os.killpg(process.pid, number)
     assert "saved step" in process.communicate()[0]
-    assert process.returncode in (130, -signal.SIGTERM)
+    assert process.returncode == 130
+    assert set(ablate.states()) == {"interrupted", "pending"}
     assert not ablate.finished()
     assert "resuming at step" in ablate("run", *options[:3]).err
     for metrics in ablate.folder.glob("runs/micro/stages/pretrain-*/metrics.jsonl"):
@@ -137,3 +138,56 @@ def test_a_full_disk_gives_a_clear_message_and_keeps_the_earlier_checkpoint(abla
     shutil.rmtree("small")
     assert "resuming at step 1" in ablate("run", *options, "root=kept").err
     assert_same_as_unbroken("kept")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["hydra/launcher=joblib", "runtime.processes=2"])
+def test_cancel_stops_a_command_and_one_that_waits_for_it(ablate, how):
+    options = ("micro", "pretrain.tokens=10M", how)
+    first = start("run", *options)
+    wait_until(lambda: any(ablate.folder.glob("runs/micro/stages/*/metrics.jsonl")))
+    second = start("run", *options)
+    assert any("Stages:" in line for line in second.stdout)
+    assert "goes on from step" in ablate("cancel", "runs/micro").out
+    assert [process.wait(60) for process in (first, second)] == [130, 130]
+    assert ablate.states() == ["interrupted", "pending", "pending", "pending"]
+    assert "No job" in ablate("cancel", "runs/micro").out
+
+
+ONE_CELL_BREAKS = """
+    import os
+    from torch.distributed import DistBackendError
+    from ablate.train.trainer import Trainer
+
+    def step(self, batches, step=Trainer.step):
+        config = self.model.config
+        if (config.kv_heads, config.vocab_size, self.world.rank) == (1, 576, self.world.size - 1):
+            {}
+        return step(self, batches)
+
+    Trainer.step = step
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("how", "fault", "state", "reason"),
+    [
+        (
+            "runtime.processes=2",
+            "raise DistBackendError('NCCL error\\nLast error: no route')",
+            "failed",
+            "rank 1: DistBackendError: NCCL error Last error: no route",
+        ),
+        ("hydra/launcher=joblib", "os.kill(os.getpid(), 9)", "dead", "killed"),
+    ],
+)
+def test_a_stage_that_breaks_says_why_and_takes_no_other_with_it(ablate, how, fault, state, reason):
+    environment = os.environ | ablate.prelude(ONE_CELL_BREAKS.format(fault))
+    process = start(
+        "run", "micro", "model.kv_heads=1,2", "extend.enabled=false", how, env=environment
+    )
+    output = process.communicate()[0]
+    assert process.returncode == 1, output
+    assert ablate.states() == [state, "pending", "done", "done"]
+    assert ablate("status", "--json").json[0]["reason"].startswith(reason)

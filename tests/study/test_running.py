@@ -196,7 +196,6 @@ def test_a_job_of_two_processes_gives_the_results_of_one(ablate, layout):
     ablate(
         "run", "micro", "model.window_ratio=0.5", "model.kv_heads=1", "runtime.processes=2", layout
     )
-    assert len(list(ablate.folder.glob("runs/micro/launches/*/*/job.log"))) == 1
     assert json.loads((ablate.stage("extend") / "result.json").read_text())["processes"] == 2
     torch.testing.assert_close(outcomes("runs/micro"), outcomes("one"), atol=1e-4, rtol=1e-4)
 
@@ -225,10 +224,16 @@ sweep:
 
 
 @pytest.mark.slow
-def test_two_cells_on_two_ranks_are_two_jobs_and_no_rank_restarts_the_sweep(ablate):
-    ablate("run", "micro", "-m", "model.kv_heads=2,1", "runtime.processes=2")
-    assert len(list(ablate.folder.glob("runs/micro/launches/*/*/job.log"))) == 2
-    assert len(ablate.finished(kind="extend")) == 2
+def test_stages_take_their_own_runtime_and_siblings_run_side_by_side(ablate):
+    study = ("micro", "-m", "extend.lr=1e-3,2e-3", "extend.tokens=64000", "hydra/launcher=joblib")
+    ablate("run", *study, "hydra.launcher.n_jobs=2", "runtime.pretrain.processes=2")
+    assert json.loads((ablate.stage("pretrain") / "result.json").read_text())["processes"] == 2
+    spans = []
+    for folder in ablate.folder.glob("runs/micro/stages/extend-*"):
+        assert json.loads((folder / "result.json").read_text())["processes"] == 1
+        spans.append([(folder / name).stat().st_mtime for name in ("attempt.json", "result.json")])
+    (_, first_end), (second_start, _) = sorted(spans)
+    assert second_start < first_end
 
 
 def test_yarn_on_global_layers_leaves_the_windowed_ones_alone_also_after_export(ablate):

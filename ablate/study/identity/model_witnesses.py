@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -45,21 +46,33 @@ def learning(problem: Learning) -> Witness:
         witness["the initial values"] = _summary(fresh.parameters())
 
     def new_trainer() -> Trainer:
-        return Trainer(model, _weights, settings, _RUNTIME, _CPU, torch.float32)
+        # With larger weights, steps would magnify rounding to more than the tolerance.
+        return Trainer(
+            model, partial(_weights, scale=0.15), settings, _RUNTIME, _CPU, torch.float32
+        )
+
+    def note_gradients(*_: object) -> None:
+        """As the optimiser gets them. Adam's steps would hide their scale, and so any clipping."""
+        gradients = (weight.grad for weight in trainer.model.parameters())
+        received.extend(_summary(100 * each for each in gradients if each is not None))
 
     steps: list[Metrics] = []
+    received: list[float] = []
     with _store() as (store, scratch), torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)  # For a user's dropout.
         mixture = Mixture(settings.mixture, {"a": store}, 32, settings.document_masking, "witness")
         batch = mixture.batch(range(40))
-        train(new_trainer(), mixture, settings.steps, scratch, steps.append)
+        trainer = new_trainer()
+        trainer.optimizer.register_step_pre_hook(note_gradients)
+        train(trainer, mixture, settings.steps, scratch, steps.append)
+        logits = build_model(model, _weights)(torch.arange(64)).split(16)
     first, *later = ([step["loss"], step["grad_norm"]] for step in steps)
     return witness | {
         "the batches": key_of(
             batch.tokens.tolist(), batch.targets.tolist(), batch.positions.tolist()
         ),
-        "the model": first,
-        "the optimiser": [*(loss for loss, _ in later), *_updates(new_trainer())],
+        "the model": [*first, *(value for part in logits for value in _summary([part]))],
+        "the optimiser": [*received, *(loss for loss, _ in later), *_updates(new_trainer())],
     }
 
 
@@ -112,9 +125,9 @@ def _uniform(name: str, shape: Sequence[int]) -> Tensor:
     return torch.from_numpy(bits / 2**63 - 1).float().reshape(tuple(shape))
 
 
-def _weights(name: str, shape: Sequence[int], rows: range) -> Tensor:
+def _weights(name: str, shape: Sequence[int], rows: range, scale: float = 0.3) -> Tensor:
     """Far larger than initial values, so that every nonlinearity acts."""
-    return (0.4 * _uniform(name, shape) + (len(shape) == 1))[rows.start : rows.stop]
+    return (scale * _uniform(name, shape) + (len(shape) == 1))[rows.start : rows.stop]
 
 
 def _summary(tensors: Iterable[Tensor]) -> list[float]:

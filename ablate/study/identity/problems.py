@@ -105,7 +105,7 @@ class Learning(_OfModel):
             batch_tokens=64,
             tokens=192,
             mixture=(Ingredient("a", 2), Ingredient("a", 1, 20, 60)),
-            lr=0.01,
+            lr=0.004,
             warmup_steps=1,
             final_lr_share=0.1,
             betas=(0.9, 0.95),

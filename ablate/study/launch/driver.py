@@ -4,7 +4,7 @@ import logging
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from graphlib import TopologicalSorter
@@ -22,7 +22,7 @@ from ablate.study.plan.work import Work, reasons_to_redo, work_of
 from ablate.study.settings.launcher import Launcher
 from ablate.study.store.launches import assignments
 from ablate.study.store.locks import locked
-from ablate.study.store.root import is_shared, set_aside
+from ablate.study.store.root import ATTEMPT, is_shared, set_aside
 from ablate.study.store.states import BUSY, Status
 from ablate.study.store.studies import latest_stamp, save_study
 from ablate.study.tracking.client import start_afresh
@@ -65,8 +65,8 @@ def run_study(make_plan: Callable[[], Plan], detach: bool = False) -> tuple[Plan
 
 
 class _Driver:
-    def __init__(self, plan: Plan, only_data: bool = False) -> None:
-        self._plan, self._only_data = plan, only_data
+    def __init__(self, plan: Plan, only_data: bool = False, repairs: Collection[str] = ()) -> None:
+        self._plan, self._only_data, self._repairs = plan, only_data, repairs
         self._is_on_slurm = plan.launcher.kind == "slurm"
         self._resources = resources_of(plan)
         self._cancellation = last_cancellation(plan.root.path)
@@ -88,7 +88,9 @@ class _Driver:
             return
         checks.fetch_helpers(plan, work.left)
         if builds_here:
-            _Driver(replace(plan, launcher=Launcher()), only_data=True).finish()
+            _Driver(
+                replace(plan, launcher=Launcher()), only_data=True, repairs=self._repairs
+            ).finish()
         checks.try_tasks(plan, work.left)
         for concern in data_concerns(plan):
             log.warning("Data of %s", concern)
@@ -101,7 +103,9 @@ class _Driver:
             return work
         with locked(root.lock):  # Another command may be at the same repair.
             work = work_of(self._plan, checks_files=True)
-            for key in (key for key, each in work.statuses.items() if each.state == "damaged"):
+            self._repairs = [key for key, each in work.statuses.items() if each.state == "damaged"]
+            for key in self._repairs:
+                (root.stage(key) / ATTEMPT).unlink(missing_ok=True)
                 set_aside(root.product(key))
         return work
 
@@ -131,7 +135,7 @@ class _Driver:
             raise KeyboardInterrupt
         return {
             key: status
-            for key, status in work_of(self._plan).statuses.items()
+            for key, status in work_of(self._plan, wanted=self._repairs).statuses.items()
             if not self._only_data or self._plan.stages[key].turn < Stage.turn
         }
 

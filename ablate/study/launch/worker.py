@@ -67,6 +67,8 @@ def _run(
         with mirroring(job.mirrors if world.is_first else [], job.stage) as on_step:
             job.stage.run(Workplace(job.root, runtime, world, job.label, on_step, stop))
             world.gather(None)
+        if is_shared(job.stage.id):  # Whoever deletes its result later has killed no job.
+            (job.root.stage(job.stage.id) / ATTEMPT).unlink(missing_ok=True)
     world.leave()
 
 

@@ -1,7 +1,7 @@
 """What a root still lacks of a plan, and why some of that is being done again."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice, product
 
@@ -27,10 +27,11 @@ class Work:
         return [key for key, status in self.statuses.items() if status.state not in SETTLED]
 
 
-def work_of(plan: Plan, checks_files: bool = False) -> Work:
+def work_of(plan: Plan, checks_files: bool = False, wanted: Collection[str] = ()) -> Work:
+    """`wanted` names data stages to keep even if no unfinished stage needs them."""
     found = statuses(plan.root, plan.graph)
     damage = {key: str(each.reason) for key, each in found.items() if each.state == "damaged"}
-    needed: set[str] = set()
+    needed = set(wanted)
     for key, stage in reversed(plan.stages.items()):
         if checks_files and found[key].state == "done" and (reason := _damage(stage, plan.root)):
             damage[key] = reason
