@@ -35,6 +35,18 @@ _CPU = torch.device("cpu")
 _RUNTIME = Runtime(device="cpu", peak_tflops=1)
 
 
+@contextmanager
+def _on_one_thread() -> Iterator[None]:
+    """At this size, threads that meet a busy login node are many times slower than one."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@_on_one_thread()
 def learning(problem: Learning) -> Witness:
     model, settings = problem.model, problem.settings
     long_run = replace(settings, tokens=1000 * settings.batch_tokens, warmup_steps=100)
@@ -89,6 +101,7 @@ def _updates(trainer: Trainer) -> list[float]:
     return _summary(changes) + _summary(change for change in changes if change.ndim == 1)
 
 
+@_on_one_thread()
 def converting(problem: Converting) -> Witness:
     before = replace(problem.model, kv_heads=4, mlp_width=32)
     fresh = initial_weights("witness", 0.5)
@@ -96,6 +109,7 @@ def converting(problem: Converting) -> Witness:
     return {"the conversion": _summary(build_model(problem.model, weights).parameters())}
 
 
+@_on_one_thread()
 def answering(problem: Answering) -> Witness:
     engine = Engine(build_model(problem.model, _weights), _CPU, torch.float32, chunk_tokens=16)
     with _store() as (store, _):
