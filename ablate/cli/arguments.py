@@ -5,8 +5,12 @@ import os
 import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from ablate.study.settings.bundled import SWEEPS, names_in
+
+if TYPE_CHECKING:
+    from ablate.study.settings.composer import Composer
 
 
 def _study(parser: ArgumentParser) -> None:
@@ -199,5 +203,10 @@ def is_override(word: str) -> bool:
     return bool(re.search(r"=|^~(?!/)", word)) and not os.path.exists(word)  # noqa: PTH110
 
 
-def study_and_overrides(words: list[str]) -> tuple[str | None, list[str]]:
-    return (None, words) if not words or is_override(words[0]) else (words[0], words[1:])
+def composer_of(options: Namespace) -> "Composer":
+    from ablate.study.settings.composer import Composer
+    from ablate.study.settings.studyfile import read_study
+
+    words = list(options.words)
+    name = words.pop(0) if words and not is_override(words[0]) else None
+    return Composer(read_study(name), words, options.multirun)

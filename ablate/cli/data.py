@@ -2,21 +2,22 @@
 
 from argparse import Namespace
 
+from ablate.cli.arguments import composer_of
 from ablate.cli.display import print_table
-from ablate.cli.studies import composer_of, planned
 from ablate.study.launch.driver import prepare_data
 from ablate.study.plan.plan import Plan
+from ablate.study.plan.planner import make_plan
 from ablate_base.spelling import format_count, format_length
 from evals.assets import fetch
 
 
 def execute(options: Namespace) -> int:
     composer = composer_of(options)
-    plan = planned(composer, options)
+    plan = make_plan(composer, download=True)
     if missing := plan.missing_assets():
         for folder in set(missing.values()):
             fetch([asset for asset in missing if missing[asset] == folder], folder)
-        plan = planned(composer, options)  # The files' contents enter the keys.
+        plan = make_plan(composer, download=True)  # The files' contents enter the keys.
     prepare_data(plan)
     _print_data(plan)
     print(f"\nThe data is ready in {plan.root.data}")

@@ -8,9 +8,9 @@ from typing import Any
 from ablate.cli.arguments import is_override
 from ablate.cli.display import print_json, print_table
 from ablate.cli.status import print_status
-from ablate.cli.studies import planned
 from ablate.study.launch.driver import run_study
 from ablate.study.plan.plan import Plan
+from ablate.study.plan.planner import make_plan
 from ablate.study.plan.single import study_of
 from ablate.study.results import analysis_of
 from ablate.study.store.root import shown_path
@@ -23,7 +23,7 @@ _COUNTS = ("truncated", "lost_answers", "unusable")
 def execute(options: Namespace) -> int:
     models = [options.model, *filterfalse(is_override, options.words)]
     composer = study_of(models, list(filter(is_override, options.words)))
-    plan, work = run_study(lambda: planned(composer, options))
+    plan, work = run_study(lambda: make_plan(composer, download=True))
     if any(status.state != "done" for status in work.statuses.values()):
         print_status(plan.root.path, [plan.record()])
         return 1

@@ -5,15 +5,15 @@ from pathlib import Path
 
 from transformers.utils.logging import disable_progress_bar
 
-from ablate.cli.studies import planned
 from ablate.study.execute.export import export
+from ablate.study.plan.planner import make_plan
 from ablate.study.plan.single import only_model, study_of
 
 
 def execute(options: Namespace) -> int:
     disable_progress_bar()
     composer = study_of([options.model], options.words, "none")
-    given = only_model(planned(composer, options, needs_keys=False))
+    given = only_model(make_plan(composer, download=True, needs_keys=False))
     folder = Path(options.out).expanduser()
     name, error = export(given, folder.absolute(), options.dtype)
     print(

@@ -5,8 +5,10 @@ from argparse import Namespace
 from collections import defaultdict
 from typing import Any
 
+from ablate.cli.arguments import composer_of
 from ablate.cli.display import print_json, print_sentences, print_table
-from ablate.cli.studies import composer_of, planned
+from ablate.study.identity.memo import Memo
+from ablate.study.plan.planner import make_plan
 from ablate.study.plan.summary import summary_of
 from ablate.study.store.root import shown_path
 from ablate.study.store.states import SETTLED
@@ -15,7 +17,8 @@ from ablate_base.spelling import format_bytes, format_length
 
 
 def execute(options: Namespace) -> int:
-    plan = planned(composer_of(options), options, download=False, needs_keys=options.json)
+    memo = Memo() if options.is_fresh_process else None
+    plan = make_plan(composer_of(options), memo=memo, needs_keys=options.json)
     (print_json if options.json else _print_plan)(summary_of(plan, options.card, options.mfu))
     return 0
 
@@ -27,7 +30,7 @@ def _print_plan(plan: Json) -> None:
     print_sentences(
         "To download or tokenise (`ablate data` does it ahead of time)", plan["to_prepare"]
     )
-    print_sentences("Redone", plan["redone"])
+    print_sentences("Since the last run", plan["changes"])
     print_sentences("Worth a look", plan["warnings"])
 
 

@@ -4,14 +4,15 @@ import logging
 import shlex
 from argparse import Namespace
 
+from ablate.cli.arguments import composer_of
 from ablate.cli.status import print_status
-from ablate.cli.studies import composer_of, planned
 from ablate.study.launch.driver import run_study
 from ablate.study.plan.plan import Plan
+from ablate.study.plan.planner import make_plan
 from ablate.study.results import published
 from ablate.study.store.root import shown_path
 from ablate.study.store.states import BUSY, SETTLED
-from ablate.study.store.studies import latest_study, record_path
+from ablate.study.store.studies import latest_study, records_like
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ def execute(options: Namespace) -> int:
     if options.info:
         composer.show_info(options.info)
         return 0
-    plan, work = run_study(lambda: planned(composer, options), options.detach)
+    plan, work = run_study(lambda: make_plan(composer, download=True), options.detach)
     states = {status.state for status in work.statuses.values()}
     if options.detach:
         print_status(plan.root.path, [plan.record()])
@@ -48,5 +49,5 @@ def _print_results(plan: Plan) -> None:
         return
     source = plan.root.path
     if latest_study(source).get("version") != plan.version:
-        source = record_path(source, plan.record())
+        source = records_like(source, plan.record())[-1]
     print(f"\nFor figures and more tables: ablate report {shlex.quote(shown_path(source))}")

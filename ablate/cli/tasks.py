@@ -4,8 +4,8 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 
-from ablate.cli.studies import planned
 from ablate.study.launch.checks import require_data
+from ablate.study.plan.planner import make_plan
 from ablate.study.plan.single import only_model, study_of
 from ablate_base.errors import require
 from ablate_base.files import atomically, require_new
@@ -14,9 +14,7 @@ from evals.prompts import Prompter
 
 
 def execute(options: Namespace) -> int:
-    plan = planned(
-        study_of([options.model], options.words), options, download=False, needs_keys=False
-    )
+    plan = make_plan(study_of([options.model], options.words), needs_keys=False)
     folder = Path(options.out).expanduser()
     require_new(folder)
     require_data(plan)

@@ -47,17 +47,17 @@ def read_root(root: Path, study: Json | None = None) -> Results:
 def _other_studies(root: Path, study: Json) -> Iterator[str]:
     """Those with a finished run that this one lacks."""
     own, names = {run["stages"][-1]["weights"] for run in study["runs"]}, []
-    for path in sorted(root.glob(f"{STUDIES}/*.json"), key=lambda path: -path.stat().st_mtime):
-        with suppress(DamagedError):
+    for path in sorted(root.glob(f"{STUDIES}/*.json")):
+        with suppress(DamagedError, FileNotFoundError):
             lasts = (run["stages"][-1] for run in read_record(path)["runs"])
             others = (last["eval"] for last in lasts if last["weights"] not in own)
             if any((root / "stages" / key / "result.json").exists() for key in others):
                 names.append(f"{STUDIES}/{path.name}")
     if names:
-        more = f" and {len(names) - _MOST_NAMED} older ones" * (len(names) > _MOST_NAMED)
+        more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
         yield (
-            "This root also holds runs of other settings or code. For their tables, report on "
-            f"the root's {', '.join(names[:_MOST_NAMED])}{more}."
+            "This root also holds runs of other settings, inputs or code. For their tables, "
+            f"report on the root's {', '.join(names[:_MOST_NAMED])}{more}."
         )
 
 

@@ -154,6 +154,15 @@ def test_cancel_stops_a_command_and_one_that_waits_for_it(ablate, how):
     assert "No job" in ablate("cancel", "runs/micro").out
 
 
+@pytest.mark.slow
+def test_cancel_stops_ranks_whose_command_was_killed(ablate):
+    process = start("run", "micro", "pretrain.tokens=10M", "runtime.processes=2")
+    wait_until(lambda: any(ablate.folder.glob("runs/micro/stages/*/metrics.jsonl")))
+    process.kill()
+    ablate("cancel", "runs/micro")
+    assert ablate.states()[0] == "interrupted"
+
+
 ONE_CELL_BREAKS = """
     import os
     from torch.distributed import DistBackendError

@@ -49,6 +49,7 @@ def test_an_interrupted_stage_resumes_and_ends_as_it_did_in_that_release(ablate,
     assert "seed=1, pretrain: resuming at step 1" in log
     assert "seed=0" not in log
     assert before.items() <= ablate.finished(root).items()
+    assert "Freed" in ablate("prune", root).out
     last = json.loads(
         Path(ablate("status", root, "--json").json[-1]["folder"], "result.json").read_text()
     )

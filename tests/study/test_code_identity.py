@@ -16,6 +16,7 @@ import ablate as package
 import evals.scoring
 import evals.sources.toy
 from ablate.data import mixture, store
+from ablate.data.tokenizer import Tokenizer
 from ablate.infer.engine import Engine
 from ablate.model import conversion, initialisation, layers, projections, rope
 from ablate.model.config import ModelConfig
@@ -64,6 +65,10 @@ def spare_the_norms(model, stage):
 EDITS = {
     "gelu": ((F, "silu", F.gelu), "the model"),
     "a soft cap of 30": (wrapped(layers, "project", lambda x: 30 * (x / 30).tanh()), "the model"),
+    "a clamp at 20": (
+        wrapped(projections.GroupedAttention, "queries", lambda q: q.clamp(-20, 20)),
+        "the model",
+    ),
     "rope 1% faster": (wrapped(rope, "frequencies", lambda f: f * 1.01), "the model"),
     "queries 1% larger": (
         wrapped(projections.GroupedAttention, "queries", lambda q: q * 1.01),
@@ -158,6 +163,7 @@ def harsher(kind, *rest, score=evals.scoring.score_reply):
 @pytest.mark.parametrize(
     ("patch", "part", "redone"),
     [
+        (wrapped(Tokenizer, "decode", str.upper), "the replies", {"eval"}),
         ((evals.scoring, "score_reply", harsher), "the metrics", {"eval"}),
         ((evals.sources.toy, "DEPTHS", (0.5,) * 6), "the task source toy", {"eval"}),
         (
@@ -201,6 +207,27 @@ def test_a_new_metric_is_another_protocol_and_asks_the_model_nothing(ablate, mon
     assert set(new.outcome.rows["protocol"]).isdisjoint(old.outcome.rows["protocol"])
 
 
+def test_an_edit_to_decoding_does_not_reuse_stored_replies(ablate, monkeypatch):
+    package.Study("micro").run()
+    monkeypatch.setattr(*wrapped(Tokenizer, "decode", lambda text: f"{text}!"))
+    package.Study("micro").run()
+    assert package.Study("micro").items()["reply"].str.endswith("!").all()
+
+
+def test_a_label_redoes_what_no_witness_can_see(ablate):
+    ablate("run", "micro")
+    said = ablate("run", "micro", "code_label=fp8").err
+    assert "(code_label), so these stages are redone: 1 pretrain, 2 eval, 1 extend" in said
+    assert len(list(ablate.folder.glob("runs/micro/outputs/*"))) == 4
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, partial(torch.autocast, "cpu")])
+def test_the_callers_torch_modes_are_no_edit(ablate, mode):
+    with mode():
+        keys = ablate.keys("micro")
+    assert keys == ablate.keys("micro")
+
+
 def test_code_that_cannot_run_shrunk_is_told_apart_by_its_source(ablate, monkeypatch):
     def picky(self, x, forward=layers.SwiGLU.forward):
         assert x.shape[1] % 32 == 0, "needs a multiple of 32"
@@ -237,7 +264,12 @@ def test_edits_to_the_files_between_commands(ablate):
         process = start("run", "micro", env=environment)
         output = process.communicate()[0]
         assert process.returncode == 0, output
+        assert ("set code_label" in output) == new.startswith("(g :=")
         return {key.partition("-")[0] for key in ablate.finished().keys() - before}
+
+    def planned_as_done():
+        plan = start("plan", "micro", "--json", env=environment, stderr=None).communicate()[0]
+        return {stage["state"] for stage in json.loads(plan)["stages"]} == {"done"}
 
     assert newly_run() == {"pretrain", "extend", "eval"}
     assert not newly_run("evals/metrics.py", "\nScores =", '\n# A note.\n"""More."""\nScores =')
@@ -253,3 +285,8 @@ def test_edits_to_the_files_between_commands(ablate):
         "eval",
     }
     assert not newly_run("ablate/model/layers.py", "(g > 0)", "g.sigmoid()")
+    assert planned_as_done()
+    (code / "ablate/model/rope.py").write_text(
+        (code / "ablate/model/rope.py").read_text().replace("base = 1.0 /", "base = 1.1 /")
+    )
+    assert not planned_as_done()

@@ -33,6 +33,7 @@ CHANGES = {
     **affecting(
         PRETRAIN,
         """
+        code_label=a
         seed=1 precision=bf16 model.vocab_size=640 model.width=64 model.layers=4 model.heads=4
         model.head_dim=8 model.kv_heads=1 model.mlp_width=32 model.window_ratio=1 model.window=8
         model.qk_norm=headwise model.norm_order=post model.norm_eps=1e-5 model.tie_embeddings=true

@@ -45,6 +45,20 @@ def test_going_back_to_earlier_settings_brings_back_all_of_their_runs(ablate):
     assert sorted(Analysis("runs/micro").results.runs["seed"]) == [0, 1]
 
 
+def test_a_diverged_run_stays_in_the_report(ablate):
+    ablate("run", "micro", "pretrain.lr=1e-3,1e30")
+    ablate("run", "micro", "pretrain.lr=1e-3,2e-3")
+    assert sorted(Analysis("runs/micro").results.runs["state"]) == ["diverged", "done", "done"]
+
+
+def test_going_back_to_an_earlier_corpus_brings_back_all_of_its_runs(ablate):
+    own = ("sources.own.files=own.txt", "sources.own.separator='|'", "pretrain.mixture=[own]")
+    for word, seeds in (("one", "0,1"), ("two", "0"), ("one", "0")):
+        (ablate.folder / "own.txt").write_text("|".join(f"{word} {n}" for n in range(99)))
+        ablate("run", "micro", *own, f"seed={seeds}")
+    assert sorted(Analysis("runs/micro").results.runs["seed"]) == [0, 1]
+
+
 @pytest.mark.slow
 def test_three_seeds_and_then_three_models_at_once_are_all_in_the_report(ablate):
     finish([start("run", "micro", f"seed={seed}") for seed in range(3)])

@@ -3,6 +3,7 @@ from dataclasses import asdict
 
 import pytest
 
+from ablate import Study
 from ablate.data.tokenizer import Tokenizer
 from ablate.study.settings.bundled import SWEEPS, names_in
 from ablate.study.settings.config import Config
@@ -124,7 +125,7 @@ def test_hydras_own_sweep_syntax_flags_and_a_preset_beside_the_study(ablate):
 
 @pytest.mark.parametrize(
     "name",
-    names_in(SWEEPS),
+    sorted(set(names_in(SWEEPS)) - {"smollm2_windows"}),
 )
 def test_bundled_studies_plan_offline_and_match_their_sizes(ablate, name):
     plan = ablate("plan", name, "--json").json
@@ -132,6 +133,16 @@ def test_bundled_studies_plan_offline_and_match_their_sizes(ablate, name):
     assert max(abs(cell["residual"]) for cell in plan["cells"]) <= (0.001 if is_for_gpus else 0.005)
     assert not any("needs about" in warning for warning in plan["warnings"])
     assert not (ablate.folder / "runs").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.download
+def test_windows_cost_a_real_model_the_needles_that_lie_beyond_them(ablate):
+    brief = ("seed=0", "extend.rope.theta=100000", "extend.tokens=2048", "eval.samples=6")
+    study = Study("smollm2_windows", *brief, "eval.before_extension=false", "wandb.mode=disabled")
+    full, windowed = study.run().cells["mean"]
+    assert 0 < windowed < full == 100
+    assert study.items(window_ratio=0.25).query("depth == 1")["ruler_recall"].eq(100).all()
 
 
 def test_plan_gives_the_disk_that_a_token_store_will_take(ablate):
@@ -204,6 +215,20 @@ def test_a_default_warm_up_fits_its_stage(ablate, usual, warmup):
 @pytest.mark.parametrize("spelling", ["model=Tiny", "tokenizer=Toy", "start.model=off"])
 def test_any_spelling_of_the_toy_gets_its_recipe(ablate, spelling):
     assert ablate.keys(spelling) == ablate.keys()
+
+
+def test_a_job_smaller_than_trainings_takes_its_share_of_the_launchers_settings(ablate):
+    slurm = ("hydra/launcher=submitit_slurm", "hydra.launcher.mem_gb=400", "runtime.processes=8")
+    plan = ablate("plan", "uptrain", *slurm, "hydra.launcher.timeout_min=60", "--json").json
+    asked = {
+        (stage["kind"], *map(stage["resources"].get, ("gpus", "mem_gb", "timeout_min")))
+        for stage in plan["stages"] + plan["data_stages"]
+    }
+    assert asked == {
+        *((kind, 8, 400, 60) for kind in ("pretrain", "uptrain", "extend")),
+        *((kind, 1, 50, 60) for kind in ("convert", "eval")),
+        *((kind, 0, 50, 60) for kind in ("tokens", "items")),
+    }
 
 
 def test_a_users_model_preset_names_its_recipe(ablate):

@@ -4,15 +4,19 @@ import json
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from ablate.data.config import Source, TokenizerConfig, ToyData
 from ablate.data.store import TokenStore, write_store
-from ablate.study.identity.problems import Drawing, Scoring, Tokenising, Witness
+from ablate.study.identity.problems import Drawing, Replying, Scoring, Tokenising, Witness
 from ablate.study.inputs.corpora import Vocabulary, documents_of
 from ablate.study.store.keys import key_of
 from evals.graders import Graders
 from evals.items import Item
+from evals.runner import run_items
 from evals.scoring import score_outputs
 from evals.sources import SOURCES
 from evals.sources.base import Generated, Request
@@ -57,6 +61,23 @@ def drawing(problem: Drawing) -> Witness:
     request = Request(Task("witness", problem.source, options=problem.options), 8192, Path())
     records = [source.draw(request, index, source.smallest + 24) for index in range(6)]
     return {f"the task source {problem.source}": key_of(records)}
+
+
+def replying(_: Replying) -> Witness:
+    """From a model's tokens and losses to the outputs that are stored."""
+    tokenizer = Vocabulary.of(TokenizerConfig()).load()
+    replies = [[*tokens, tokenizer.eos, 0] for tokens in tokenizer.encode([*_REPLIES, *_TEXTS[:3]])]
+
+    def complete(_: Any, __: Any, most: int, is_finished: Any) -> Iterator[Any]:
+        for index, tokens in enumerate(replies):
+            end = next((end for end in range(1, most) if is_finished(tokens[:end])), most)
+            yield index, tokens[:end], -1 / 3, False
+
+    model: Any = SimpleNamespace(complete=complete, token_losses=lambda _: [np.arange(9) / 7])
+    tasks = [Task("witness", "", stop=stop) for stop in ((), ("\n", ","))]
+    tasks.append(Task("witness", "", "perplexity"))
+    items = [Item("0", [1, 2])] * len(replies)
+    return {"the replies": key_of([list(run_items(model, tokenizer, t, items)) for t in tasks])}
 
 
 def scoring(problem: Scoring) -> Witness:

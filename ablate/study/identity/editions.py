@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 
 from ablate.study.identity.memo import Memo
 from ablate.study.identity.problems import PROBLEMS, Problem, Reading, Witness
-from ablate.study.identity.sources import package_digest
+from ablate.study.identity.sources import computing_digest
 from ablate.study.store.keys import key_of
 from ablate_base.errors import DamagedError, UsageError
 from ablate_base.files import Json, read_record, write_record
@@ -70,10 +70,12 @@ def _solved(problem: Problem) -> Witness:
     """Code that cannot run at this size is told apart by its source, so any edit to it counts."""
     try:
         return json.loads(json.dumps(problem.solve(), allow_nan=False))
+    except (OSError, MemoryError):  # These say nothing of the code.
+        raise
     except Exception as error:  # It may be anybody's code.
         log.debug("The witness of %s failed", problem, exc_info=True)
-        source = package_digest("ablate.model", "ablate.data", "ablate.train", "ablate.infer")
-        return {_FAILURE: f"{type(error).__name__}: {error}".splitlines()[0], "the source": source}
+        failure = f"{type(error).__name__}: {error}".splitlines()[0]
+        return {_FAILURE: failure, "the source": computing_digest()}
 
 
 class Editions:
@@ -107,7 +109,7 @@ class Editions:
     def _difference_from_release(self, problem: Problem) -> str | None:
         """Release 0.2.0 stored no witness, so it is known by those of a few fixed problems."""
         parts = [difference(witness, self._witness(each)) for each, witness in stand_ins(problem)]
-        return next(filter(None, parts), None) if parts else "code that is new"
+        return next(filter(None, parts), None) if parts else next(iter(self._witness(problem)))
 
     def _witness(self, problem: Problem) -> Witness:
         is_slow = self._memo and not isinstance(problem, Reading)

@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 import torch
@@ -20,6 +18,7 @@ from ablate.data.mixture import Mixture, validation_pieces
 from ablate.data.store import TokenStore
 from ablate.infer.engine import Engine
 from ablate.infer.quantise import Codec
+from ablate.model.config import ModelConfig
 from ablate.model.conversion import converted_weights
 from ablate.model.initialisation import build_model, initial_weights
 from ablate.study.identity.problems import Answering, Converting, Learning, Witness
@@ -27,26 +26,24 @@ from ablate.study.store.keys import key_of
 from ablate.train.config import Runtime
 from ablate.train.loop import Metrics, train
 from ablate.train.trainer import Trainer
-from evals.items import Item
-from evals.runner import run_items
-from evals.task import Task
 
 _CPU = torch.device("cpu")
 _RUNTIME = Runtime(device="cpu", peak_tflops=1)
 
 
 @contextmanager
-def _on_one_thread() -> Iterator[None]:
-    """At this size, threads that meet a busy login node are many times slower than one."""
+def _plain_torch() -> Iterator[None]:
+    """Whatever modes the caller has set. On a busy node, one thread is also by far the fastest."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        yield
+        with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
+            yield
     finally:
         torch.set_num_threads(threads)
 
 
-@_on_one_thread()
+@_plain_torch()
 def learning(problem: Learning) -> Witness:
     model, settings = problem.model, problem.settings
     long_run = replace(settings, tokens=1000 * settings.batch_tokens, warmup_steps=100)
@@ -66,10 +63,10 @@ def learning(problem: Learning) -> Witness:
     def note_gradients(*_: object) -> None:
         """As the optimiser gets them. Adam's steps would hide their scale, and so any clipping."""
         gradients = (weight.grad for weight in trainer.model.parameters())
-        received.extend(_summary(100 * each for each in gradients if each is not None))
+        sizes.append(_summary(100 * each for each in gradients if each is not None)[0])
 
     steps: list[Metrics] = []
-    received: list[float] = []
+    sizes: list[float] = []
     with _store() as (store, scratch), torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)  # For a user's dropout.
         mixture = Mixture(settings.mixture, {"a": store}, 32, settings.document_masking, "witness")
@@ -77,15 +74,24 @@ def learning(problem: Learning) -> Witness:
         trainer = new_trainer()
         trainer.optimizer.register_step_pre_hook(note_gradients)
         train(trainer, mixture, settings.steps, scratch, steps.append)
-        logits = build_model(model, _weights)(torch.arange(64)).split(16)
+        logits = _logits(model)
     first, *later = ([step["loss"], step["grad_norm"]] for step in steps)
     return witness | {
         "the batches": key_of(
             batch.tokens.tolist(), batch.targets.tolist(), batch.positions.tolist()
         ),
-        "the model": [*first, *(value for part in logits for value in _summary([part]))],
-        "the optimiser": [*received, *(loss for loss, _ in later), *_updates(new_trainer())],
+        "the model": [*first, *logits],
+        "the optimiser": [*sizes, *(loss for loss, _ in later), *_updates(new_trainer())],
     }
+
+
+def _logits(model: ModelConfig) -> list[float]:
+    """Also of one layer with activations as large as a trained model's, which clamps act on."""
+    shallow = replace(model, layers=1, windowed_layers=None, local_rope=None)
+    tokens = torch.arange(64)
+    usual = build_model(model, _weights)(tokens)
+    large = build_model(shallow, partial(_weights, scale=4))(tokens) / 300  # Its rounding is too.
+    return [value for part in (*usual.split(16), large) for value in _summary([part])]
 
 
 def _updates(trainer: Trainer) -> list[float]:
@@ -101,7 +107,7 @@ def _updates(trainer: Trainer) -> list[float]:
     return _summary(changes) + _summary(change for change in changes if change.ndim == 1)
 
 
-@_on_one_thread()
+@_plain_torch()
 def converting(problem: Converting) -> Witness:
     before = replace(problem.model, kv_heads=4, mlp_width=32)
     fresh = initial_weights("witness", 0.5)
@@ -109,22 +115,20 @@ def converting(problem: Converting) -> Witness:
     return {"the conversion": _summary(build_model(problem.model, weights).parameters())}
 
 
-@_on_one_thread()
+@_plain_torch()
 def answering(problem: Answering) -> Witness:
     engine = Engine(build_model(problem.model, _weights), _CPU, torch.float32, chunk_tokens=16)
     with _store() as (store, _):
         pieces = validation_pieces([Ingredient("a")], {"a": store}, 24, 100)
         prompts = [tokens.tolist() for tokens, _ in pieces]
-    items = [Item("0", [*prompts[0], token], [3, 4]) for token in (1, 2)]
-    task = Task("witness", "", new_tokens=6, stop=("7",))
-    tokenizer: Any = SimpleNamespace(end_tokens={0}, decode=lambda tokens: str(list(tokens)))
-    outputs = [output for _, output in sorted(run_items(engine, tokenizer, task, items))]
+    questions = [[*prompts[0], token] for token in (1, 2)]
+    answers = sorted(engine.complete(questions, [[3, 4]] * 2, 6, lambda tokens: tokens[-1] < 8))
     losses = engine.token_losses(prompts)
     witness: Witness = {
         "the validation text": key_of(prompts),
-        "the model": [float(each.mean()) for each in losses],
-        "the engine": [output["log_likelihood"] for output in outputs],
-        "decoding": key_of([output["text"] for output in outputs]),
+        "the model": [*(float(each.mean()) for each in losses), *_logits(problem.model)],
+        "the engine": [log_likelihood for _, _, log_likelihood, _ in answers],
+        "decoding": key_of([tokens for _, tokens, _, _ in answers]),
     }
     if problem.cache_bits < 16:  # Apart, since rounding would magnify the last bit of a product.
         codec, keys = Codec(problem.cache_bits), _uniform("keys", (16, 2, 64))

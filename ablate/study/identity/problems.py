@@ -59,6 +59,21 @@ class Scoring(Problem):
 
 
 @dataclass(frozen=True)
+class Replying(Problem):
+    solver = "data_witnesses:replying"
+
+
+@dataclass(frozen=True)
+class Labelled(Problem):
+    """The user's word that the code has changed where no witness reaches."""
+
+    label: str
+
+    def solve(self) -> Witness:
+        return {"code_label": self.label}
+
+
+@dataclass(frozen=True)
 class Reading(Problem):
     """For work that is cheap to redo: any edit to these modules counts, and any other version."""
 
@@ -134,7 +149,7 @@ class Answering(_OfModel):
 
 PROBLEMS = {
     kind.__name__: kind
-    for kind in (Tokenising, Drawing, Scoring, Reading, Learning, Converting, Answering)
+    for kind in (Tokenising, Drawing, Scoring, Replying, Reading, Learning, Converting, Answering)
 }
 
 

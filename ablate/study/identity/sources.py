@@ -3,6 +3,7 @@
 import ast
 import sys
 from collections.abc import Iterator
+from functools import cache
 from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -19,6 +20,7 @@ class _Source(NamedTuple):
     spec: object
 
 
+_COMPUTING = ("ablate.data", "ablate.infer", "ablate.model", "ablate.study.execute", "ablate.train")
 _READ: dict[str, _Source] = {}
 
 
@@ -35,8 +37,10 @@ def with_siblings(module: str) -> list[str]:
     return sorted(found)
 
 
-def package_digest(*packages: str) -> str:
-    folders = (Path(import_module(package).__path__[0]) for package in packages)
+@cache
+def computing_digest() -> str:
+    """Of the files that train and run models, as this process first saw them."""
+    folders = (Path(import_module(package).__path__[0]) for package in _COMPUTING)
     return key_of([_parsed(p)[0] for folder in folders for p in sorted(folder.rglob("*.py"))])
 
 

@@ -18,7 +18,7 @@ from ablate.study.plan.flaws import data_concerns, flaws
 from ablate.study.plan.plan import Plan
 from ablate.study.plan.resources import resources_of
 from ablate.study.plan.stages.base import Stage
-from ablate.study.plan.work import Work, reasons_to_redo, work_of
+from ablate.study.plan.work import Work, changes_since_last_run, work_of
 from ablate.study.settings.launcher import Launcher
 from ablate.study.store.launches import assignments
 from ablate.study.store.locks import locked
@@ -97,7 +97,7 @@ class _Driver:
 
     def _repaired(self) -> Work:
         root, work = self._plan.root, work_of(self._plan, checks_files=True)
-        for reason in reasons_to_redo(self._plan, work):
+        for reason in changes_since_last_run(self._plan, work):
             log.warning("%s", reason)
         if not work.damage:
             return work
@@ -126,6 +126,9 @@ class _Driver:
                 jobs[0].launch.write([job.record() for job in jobs])
                 if self._is_on_slurm:
                     slurm.submit(jobs)
+                    # If the jobs fail to submit those that must wait for room, this command will.
+                    deferred = (job for job in jobs[0].launch.read()["jobs"] if not job["slurm_id"])
+                    self._tried -= {job["stages"][0] for job in deferred}
             if not self._is_on_slurm:
                 run_here(jobs, self._plan.launcher)
         return True

@@ -16,7 +16,7 @@ from ablate.study.launch.job import Job, load_jobs
 from ablate.study.launch.logs import log_to_terminal
 from ablate.study.launch.slurm import submit_more
 from ablate.study.launch.stopping import Stop
-from ablate.study.launch.worker import record_ending, work
+from ablate.study.launch.worker import record_ending, restarts, work
 from ablate.study.store.launches import Launch
 from ablate.study.store.locks import locked
 from ablate.study.store.slurm_queue import ask_slurm
@@ -78,7 +78,7 @@ def _requeue(job: Job, slurm_id: str) -> bool:
         return False
     most = _MOST_REQUEUES if job.stage.resumes else _MOST_FRESH_STARTS
     most = job.resources.options.get("max_num_timeout") or most
-    if int(os.environ.get("SLURM_RESTART_COUNT", 0)) >= most:
+    if restarts() >= most:
         setting = f"runtime.{job.stage.section}.launcher.timeout_min"
         reason = f"out of time after {most} requeues; run again, or raise {setting}"
         record_ending(job, {"error": reason}, overrides=True)

@@ -10,8 +10,8 @@ from pathlib import Path
 
 log = logging.getLogger(__name__)
 
-# Ctrl-C, Slurm's cancelling or preempting, and its warning of the time limit.
-_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
+# Ctrl-C, a closed terminal, Slurm's cancelling or preempting, and its warning of the time limit.
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGHUP, signal.SIGTERM, signal.SIGUSR2)
 _LOOK_SECONDS = 0.05
 
 

@@ -64,7 +64,8 @@ def _run(
         for edition in job.stage.code:
             _verify(job, edition)
         world.gather(None)  # No rank stores anything until all have the planned code.
-        with mirroring(job.mirrors if world.is_first else [], job.stage) as on_step:
+        mirrors = job.mirrors if world.is_first else []
+        with torch.enable_grad(), mirroring(mirrors, job.stage) as on_step:
             job.stage.run(Workplace(job.root, runtime, world, job.label, on_step, stop))
             world.gather(None)
         if is_shared(job.stage.id):  # Whoever deletes its result later has killed no job.
@@ -82,7 +83,6 @@ def _claim(job: Job, stop: Stop, claim: ExitStack) -> bool:
         pass
     if root.has_result(stage.id):
         return False
-    _ending_mark(job).unlink(missing_ok=True)  # A requeued job left one.
     if stop():
         raise KeyboardInterrupt
     remove_partial(folder)
@@ -102,8 +102,12 @@ def _attempt(job: Job) -> Json:
     return {"launch": job.launch.folder.name, "log": str(log_file)}
 
 
+def restarts() -> int:
+    return int(os.environ.get("SLURM_RESTART_COUNT", 0))
+
+
 def _ending_mark(job: Job) -> Path:
-    return job.log_file.with_name("ended")
+    return job.log_file.with_name(f"ended-{restarts()}")
 
 
 def record_ending(job: Job, how: Json, overrides: bool = False) -> Ending:

@@ -10,7 +10,7 @@ from ablate.model.accounting import parameter_count
 from ablate.model.config import ModelConfig, Rope
 from ablate.model.matching import match_parameters
 from ablate.study.identity.editions import Editions
-from ablate.study.identity.problems import Converting, Learning, shrunk
+from ablate.study.identity.problems import Converting, Labelled, Learning, Problem, shrunk
 from ablate.study.inputs.corpora import Vocabulary
 from ablate.study.inputs.finder import Finder
 from ablate.study.plan.stages.data import Data, Items, Tokens
@@ -32,6 +32,10 @@ class Pipeline:
     @cached_property
     def vocabulary(self) -> Vocabulary:
         return self.finder.vocabulary(self.config.tokenizer)
+
+    @property
+    def _labels(self) -> tuple[Problem, ...]:
+        return (Labelled(label),) if (label := self.config.code_label) else ()
 
     def weights(self) -> list[ModelStage]:
         chain: list[ModelStage] = [
@@ -97,7 +101,7 @@ class Pipeline:
             **self._common(parent),
             kind=kind,
             code=self.editions.of(
-                Learning.of(model.effective(settings.length), settings, not parent)
+                Learning.of(model.effective(settings.length), settings, not parent), *self._labels
             ),
             name=name,
             trained_length=max(settings.length, reached),
@@ -141,7 +145,7 @@ class Pipeline:
                 model = match_parameters(model, parameter_count(before), self.config.match)
             parent = Conversion(
                 **self._common(parent),
-                code=self.editions.of(Converting(shrunk(model), uptrain.method)),
+                code=self.editions.of(Converting(shrunk(model), uptrain.method), *self._labels),
                 name="convert",
                 trained_length=parent.trained_length,
                 model=model,
@@ -234,6 +238,7 @@ class Pipeline:
                 parent=stage,
                 settings=settings if is_scored else replace(settings, probes=False, speed=False),
                 grading=grading,
+                labels=self._labels,
                 lengths=lengths,
                 exams=exams if is_scored else (),
                 validation=self._validation(chain[place:]),

@@ -7,6 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ablate.study.identity.sources import computing_digest
 from ablate.study.plan.run import Run
 from ablate.study.plan.stages.base import Stage
 from ablate.study.plan.stages.data import Items
@@ -87,6 +88,7 @@ class Plan:
         return {
             "name": self.name,
             "version": self.version,
+            "source": computing_digest(),
             "data_root": str(relative_to(self.root.data, self.root.path)),
             "levels": self.levels,
             "runs": [run.record() for run in runs],

@@ -25,6 +25,7 @@ from ablate.study.store.root import RunRoot
 from ablate.study.store.studies import every_study, latest_stamp
 from ablate_base.errors import UsageError, require
 from ablate_base.files import Json
+from ablate_base.runs import run_state
 
 MODEL_FACTOR = "start.model"
 _LONGEST_DEFAULT_LENGTH = 65_536
@@ -111,13 +112,14 @@ def _earlier_drafts(
 def _earlier_runs(
     root: RunRoot, drafts: list[Draft], lengths: tuple[int, ...], builder: CellBuilder
 ) -> Iterator[Run]:
-    """Those that have begun, or that another command is about to begin."""
+    """Those that have begun or diverged, or that another command is about to begin."""
     jobs = assignments(root.path) if drafts else {}
     for draft in drafts:
         with suppress(UsageError):
             run = builder.finished(draft, lengths)
             last = [stage.id for stage in run.stages[-2:]]
-            if any(root.has_begun(key) or (key in jobs and jobs[key].is_live) for key in last):
+            is_in_hand = any(root.has_begun(k) or (k in jobs and jobs[k].is_live) for k in last)
+            if is_in_hand or run_state(run.record(), root.result)[0] == "diverged":
                 yield run
 
 

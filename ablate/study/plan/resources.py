@@ -13,7 +13,7 @@ from ablate_base.errors import require
 
 # Slow on purpose: an A100 at 30% of its peak, and a core without bf16.
 _GPU_FLOPS, _CORE_FLOPS = 94e12, 30e9
-_START_MINUTES, _MOST_MINUTES = 20, 24 * 60
+_START_MINUTES, _UNPRICED_MINUTES, _MOST_MINUTES = 20, 6 * 60, 24 * 60
 _CORES_PER_GPU, _MOST_CORES = 4, 16
 _SECONDS_WORTH_A_CORE = 300
 _PROCESS_BYTES, _GPU_PROCESS_BYTES = 3e9, 12e9
@@ -82,13 +82,14 @@ def resources_of(plan: Plan) -> dict[str, Resources]:
         )
         before = plan.earlier_stops.get(stage.id)
         cost = stage.cost(runtime, before.course[1] if before else 0)
+        cpus, memory_gb, minutes = _sizes(runtime, cost, nodes, options)
         own = getattr(study_runtime, stage.section).get("launcher") or {}
-        is_whole = bool({"gres", "gpus_per_node"} & own.keys()) or (
-            runtime.device == whole.device and runtime.processes // nodes == whole_per_node
-        )
-        return Resources(
-            runtime, cost, nodes, *_sizes(runtime, cost, nodes, options), options, is_whole
-        )
+        share = runtime.processes / nodes / whole_per_node
+        if (given := options.get("mem_gb")) and share < 1 and "mem_gb" not in own:
+            options = options | {"mem_gb": min(given, max(memory_gb, math.ceil(given * share)))}
+        is_whole = share == 1 and runtime.device == whole.device
+        is_whole = is_whole or bool({"gres", "gpus_per_node"} & own.keys())
+        return Resources(runtime, cost, nodes, cpus, memory_gb, minutes, options, is_whole)
 
     for section in ("data", "pretrain", "uptrain", "extend", "eval"):
         offer(section)  # An unused section is checked too.
@@ -124,5 +125,7 @@ def _sizes(
             _GPU_PROCESS_BYTES,
         )
     memory_gb = math.ceil((each * processes / nodes + cost.host_bytes) / 1e9)
-    minutes = min(_MOST_MINUTES, _START_MINUTES + math.ceil(1.5 * seconds / 60))
-    return cpus, memory_gb, minutes
+    minutes = math.ceil(1.5 * seconds / 60) + (
+        _START_MINUTES if cost.is_complete else _UNPRICED_MINUTES
+    )
+    return cpus, memory_gb, min(minutes, _MOST_MINUTES)

@@ -6,7 +6,7 @@ from ablate.study.plan.plan import Plan
 from ablate.study.plan.resources import Resources, resources_of
 from ablate.study.plan.run import Run
 from ablate.study.plan.stages.base import Stage
-from ablate.study.plan.work import reasons_to_redo, work_of
+from ablate.study.plan.work import changes_since_last_run, work_of
 from ablate.study.store.states import SETTLED
 from ablate.train.cards import CARDS, find_card
 from ablate_base.errors import require
@@ -55,7 +55,7 @@ def summary_of(plan: Plan, card_name: str, mfu: float) -> Json:
         "disk_bytes": sum(stage["disk_bytes"] for stage in stages),
         "missing": plan.missing(),
         "to_prepare": list(dict.fromkeys(fetched)),
-        "redone": list(reasons_to_redo(plan, work)),
+        "changes": list(changes_since_last_run(plan, work)),
         "warnings": warnings,
     }
 

@@ -2,14 +2,17 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice, product
 
+from ablate.study.identity.sources import computing_digest
 from ablate.study.plan.plan import Plan
 from ablate.study.plan.stages.base import Stage
 from ablate.study.plan.stages.weights import ModelStage
 from ablate.study.store.root import RunRoot
 from ablate.study.store.states import SETTLED, Status, statuses
+from ablate.study.store.studies import latest_study
 from ablate_base.errors import DamagedError
 
 _MOST_COMBINATIONS = 256
@@ -65,7 +68,7 @@ def code_change(stage: Stage, root: RunRoot) -> str | None:
     return None
 
 
-def reasons_to_redo(plan: Plan, work: Work) -> Iterator[str]:
+def changes_since_last_run(plan: Plan, work: Work) -> Iterator[str]:
     causes: dict[str, str] = {}
     for key in work.left:
         inherited = next((causes[need] for need in plan.graph[key] if need in causes), None)
@@ -78,6 +81,11 @@ def reasons_to_redo(plan: Plan, work: Work) -> Iterator[str]:
             f"The code has changed ({cause}), so these stages are redone: {stages}. The other "
             "code's results stay on disk, and come back with that code."
         )
+    if not causes and _keeps_results_of_another_source(plan.root, work):
+        yield (
+            "The source has changed since the last run, but gives the same witnesses, so results "
+            "are kept. If the edit acts only on a GPU or at scale, set code_label to redo them."
+        )
     if outdated := plan.outdated_runs:
         yield (
             f"Other code trained {len(outdated)} earlier runs, such as {outdated[0]}, so the "
@@ -86,3 +94,11 @@ def reasons_to_redo(plan: Plan, work: Work) -> Iterator[str]:
     for key, reason in work.damage.items():
         is_redone = key in work.statuses and work.statuses[key].state == "damaged"
         yield f"{reason.rpartition(';')[0]}, so its stage is redone." if is_redone else f"{reason}."
+
+
+def _keeps_results_of_another_source(root: RunRoot, work: Work) -> bool:
+    with suppress(DamagedError, FileNotFoundError):
+        last = latest_study(root.path)
+        kept = (work.statuses.keys() - work.left) & last["stages"].keys()
+        return bool(kept) and last.get("source") not in (None, computing_digest())
+    return False

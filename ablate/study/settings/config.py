@@ -194,6 +194,8 @@ class Config:
     data_root: str | None = None
     """Token stores and evaluation items, which studies can share. By default <root>/data."""
     seed: int = 0
+    code_label: str | None = None
+    """Any new text redoes all training and scoring, after an edit that no witness can see."""
     precision: Precision = "bf16"
     model: ModelConfig = field(default_factory=ModelConfig)
     match: MatchConfig = field(default_factory=MatchConfig)

@@ -1,5 +1,6 @@
 """What a run root can lose without losing a result or unfinished work."""
 
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 from ablate.model.folders import WEIGHTS_FILE
@@ -16,10 +17,11 @@ def prunable(path: Path, with_weights: bool, with_abandoned: bool) -> list[Path]
     for each in every_study(path):
         graph |= graph_of(each)
     stored = {folder.name for folder in path.glob("stages/*") if not is_shared(folder.name)}
+    graph = {key: graph.get(key, []) for key in (*TopologicalSorter(graph).static_order(), *stored)}
     own = study["stages"].keys()
     unfinished = {
         key
-        for key, status in statuses(root, graph | {key: [] for key in stored - set(graph)}).items()
+        for key, status in statuses(root, graph).items()
         if status.state in BUSY
         or (status.state not in SETTLED and (key in own or not with_abandoned))
     }
@@ -28,7 +30,7 @@ def prunable(path: Path, with_weights: bool, with_abandoned: bool) -> list[Path]
     trajectories = {key.rpartition("-")[0] for key in unfinished}
     paths = [root.stage(k) / CHECKPOINTS for k in idle if k.rpartition("-")[0] not in trajectories]
     if with_weights:
-        needed = {need for key in unfinished for need in graph.get(key, [])}
+        needed = {need for key in unfinished for need in graph[key]}
         origins = {run["origin"] for run in study["runs"]}  # `start.model` may be one of them.
         paths += [
             root.stage(key) / MODEL / WEIGHTS_FILE

@@ -40,23 +40,40 @@ def every_study(root: Path) -> list[Json]:
     """Oldest first, without damaged records. Roots of release 0.2 keep theirs by launch."""
     kept = [*root.glob(f"launches/*/{STUDY}"), *root.glob(f"{STUDIES}/*.json")]
     studies = []
-    for path in [*sorted(kept, key=lambda path: path.stat().st_mtime_ns), root / STUDY]:
+    for path in [*sorted(kept, key=_written), root / STUDY]:
         with suppress(DamagedError, FileNotFoundError):
             studies.append(read_record(path))
     return studies
 
 
-def record_path(root: Path, study: Json) -> Path:
-    return root / STUDIES / f"{study.get('version') or key_of(study)}.json"
+def records_like(root: Path, study: Json) -> list[Path]:
+    """Those of its settings and code, oldest first. Their inputs' contents may differ."""
+    paths = root.glob(f"{STUDIES}/{study['version']}-*.json")
+    return sorted(paths, key=_written)
 
 
 def save_study(root: Path, study: Json) -> None:
-    """The caller holds the root's lock."""
+    """The caller holds the root's lock. A record goes only once another holds all its runs."""
     with suppress(DamagedError, FileNotFoundError):
-        if not (path := record_path(root, before := latest_study(root))).exists():
-            write_record(path, before)
-    write_record(record_path(root, study), study)
+        if "version" not in (before := latest_study(root)):  # Release 0.2 kept no other copy.
+            write_record(root / STUDIES / f"{key_of(before)}.json", before)
+    path = root / STUDIES / f"{study['version']}-{key_of(sorted(_runs_in(study)))[:8]}.json"
+    write_record(path, study)
     write_record(root / STUDY, study)
+    for older in set(records_like(root, study)) - {path}:
+        with suppress(DamagedError):
+            if _runs_in(read_record(older)) <= _runs_in(study):
+                older.unlink()
+
+
+def _written(path: Path) -> int:
+    with suppress(FileNotFoundError):  # Another command has just replaced it.
+        return path.stat().st_mtime_ns
+    return 0
+
+
+def _runs_in(study: Json) -> set[tuple[str, str]]:
+    return {(run["label"], run["stages"][-1]["eval"]) for run in study["runs"]}
 
 
 def root_of(path: Path, study: Json) -> RunRoot:

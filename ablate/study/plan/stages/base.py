@@ -27,6 +27,8 @@ class Cost:
     """Main memory that one process needs beside its device's."""
     core_seconds: float = 0
     """Work on text, which no GPU takes on."""
+    is_complete: bool = True
+    """False if the figures leave out work that may take hours."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -39,8 +41,6 @@ class Stage:
     """The function in `execute` that does the work, imported only by the job."""
     turn: ClassVar[int] = 2
     """Lower turns go first, so that a mistake in the inputs shows before any costly work."""
-    resumes: ClassVar[bool] = True
-    """Whether it keeps its work so far when it is stopped."""
     divides: ClassVar[bool] = False
     """Whether any number of processes could share its work, and one could do it all."""
 
@@ -68,6 +68,11 @@ class Stage:
     def section(self) -> str:
         """The part of `runtime` that applies to it."""
         return self.kind
+
+    @property
+    def resumes(self) -> bool:
+        """Whether it keeps its work so far when it is stopped."""
+        return True
 
     @property
     def needs(self) -> tuple["Stage", ...]:

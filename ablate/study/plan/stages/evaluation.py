@@ -8,7 +8,7 @@ from ablate.model.accounting import forward_flops, kv_cache_bytes
 from ablate.model.config import ModelConfig
 from ablate.model.folders import weight_files
 from ablate.study.identity.editions import Edition, names_of
-from ablate.study.identity.problems import Answering, Problem, Reading, Scoring, shrunk
+from ablate.study.identity.problems import Answering, Problem, Reading, Replying, Scoring, shrunk
 from ablate.study.inputs.controls import Control
 from ablate.study.inputs.questions import Grading
 from ablate.study.plan.stages.base import Cost, Stage
@@ -25,7 +25,7 @@ _FLOPS_PER_PROCESS = 10**18
 
 PROBES = Reading(("ablate.infer.probes",))
 CONTROLS = Reading(("evals.harness.controls", "evals.harness.model"), ("lm_eval",))
-_FALLBACK = Reading(("ablate.infer.fallback", "evals.runner"), ("transformers",))
+_FALLBACK = Reading(("ablate.infer.fallback",), ("transformers",))
 _METRICS = Reading(("evals.metrics", "evals.perplexity", "evals.scoring"))
 _GRADERS = Reading(
     ("evals.graders", "evals.graders.citations", "evals.graders.judge", "evals.graders.rubrics")
@@ -72,20 +72,22 @@ class Evaluation(Stage):
     exams: tuple[Exam, ...]
     validation: Validation | None
     controls: tuple[Control, ...]
+    labels: tuple[Problem, ...]
 
     runner = "evaluation:evaluate"
     divides = True
 
     @cached_property
-    def answering(self) -> Problem:
+    def answering(self) -> tuple[Problem, ...]:
         model = self.parent.model
-        return Answering(shrunk(model), self.settings.cache_bits) if model else _FALLBACK
+        engine = Answering(shrunk(model), self.settings.cache_bits) if model else _FALLBACK
+        return engine, Replying(), *self.labels
 
     @property
     def problems(self) -> list[Problem]:
         scoring = {problem.key: problem for exam in self.exams for problem in exam.scoring}
         extras = [PROBES] * self.settings.probes + [CONTROLS] * bool(self.controls)
-        return [self.answering, *scoring.values(), *extras]
+        return [*self.answering, *scoring.values(), *extras]
 
     def keyed(self, key: str, *problems: Problem, more: tuple[Edition, ...] = ()) -> str:
         """The key of a part of its work, which only the code of these problems can change."""
@@ -97,7 +99,7 @@ class Evaluation(Stage):
 
     def subject(self, length: int | None = None) -> str:
         """Evaluations that share this get the same outputs, for inputs up to `length`."""
-        return self.keyed(self._model_key(length), self.answering)
+        return self.keyed(self._model_key(length), *self.answering)
 
     def _model_key(self, length: int | None = None) -> str:
         parent = self.parent
@@ -121,6 +123,10 @@ class Evaluation(Stage):
         )
 
     @property
+    def resumes(self) -> bool:
+        return not self.controls  # lm-eval keeps nothing of a task that is cut short.
+
+    @property
     def needs(self) -> tuple[Stage, ...]:
         tokens = self.validation.data.sources.values() if self.validation else ()
         return (*self.parent.as_need, *tokens, *(exam.items for exam in self.exams))
@@ -129,11 +135,12 @@ class Evaluation(Stage):
         if not (model := self.parent.model):
             assert isinstance(self.parent, Given)
             size = sum(path.stat().st_size for path in weight_files(self.parent.outside.folder))
-            return Cost(host_bytes=4 * size)
+            return Cost(host_bytes=4 * size, is_complete=False)
         held = WEIGHT_BYTES * (self.parent.parameters or 0)
         if runtime.device == "cpu":
             held += 4 * kv_cache_bytes(model, max(self.lengths), 32)
-        return Cost(self._flops, host_bytes=held)
+        has_helpers = self.controls or self.grading.graders.nli or self.grading.graders.judge
+        return Cost(self._flops, host_bytes=held, is_complete=not has_helpers)
 
     @cached_property
     def _flops(self) -> int:
