@@ -4,7 +4,8 @@ from argparse import Namespace
 
 from ablate.cli.arguments import composer_of
 from ablate.cli.display import print_table
-from ablate.study.launch.driver import prepare_data
+from ablate.study.launch.checks import require_data
+from ablate.study.launch.driver import prepare
 from ablate.study.plan.plan import Plan
 from ablate.study.plan.planner import make_plan
 from ablate_base.spelling import format_count, format_length
@@ -18,7 +19,8 @@ def execute(options: Namespace) -> int:
         for folder in set(missing.values()):
             fetch([asset for asset in missing if missing[asset] == folder], folder)
         plan = make_plan(composer, download=True)  # The files' contents enter the keys.
-    prepare_data(plan)
+    require_data(plan)
+    prepare(plan, builds_data=True)
     _print_data(plan)
     print(f"\nThe data is ready in {plan.root.data}")
     return 0

@@ -39,7 +39,7 @@ class Job:
 
 def waits_of(plan: Plan, left: Collection[str]) -> dict[str, list[str]]:
     """What each unfinished stage waits for: its needs, its earlier stop, and earlier turns."""
-    data = [plan.stages[key] for key in left if plan.stages[key].turn < Stage.turn]
+    data = [plan.stages[key] for key in left if plan.stages[key].is_data]
     waits = {}
     for stage in map(plan.stages.__getitem__, left):
         before = [*stage.needs, *filter(None, [plan.earlier_stops.get(stage.id)])]

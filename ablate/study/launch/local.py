@@ -1,11 +1,11 @@
 """Run a launch's jobs on this machine: in turn, or side by side on its GPUs or cores."""
 
+import gc
 import logging
 import os
 import signal
 import subprocess
 import sys
-from collections import defaultdict
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from graphlib import TopologicalSorter
@@ -17,6 +17,8 @@ from ablate.study.launch.worker import work, work_alone
 from ablate.study.settings.launcher import Launcher
 
 log = logging.getLogger(__name__)
+
+_IDLE_SECONDS = 300  # Then a worker ends, even one whose command was killed.
 
 
 def run_here(jobs: list[Job], launcher: Launcher) -> None:
@@ -45,20 +47,17 @@ class _Machine:
     """Divided into slots: each a GPU, or a share of the cores, with a worker that outlives jobs."""
 
     def __init__(self, jobs: list[Job], launcher: Launcher, stop: Stop) -> None:
-        self._stop, self._is_in_turn = stop, launcher.kind == "basic"
         widest = max(job.resources.runtime.processes for job in jobs)
         self._gpus = _visible_gpus() if any(job.resources.gpus for job in jobs) else []
+        asked = launcher.options.get("n_jobs", 1 if launcher.kind == "basic" else -1)
+        self._stop, self._is_in_turn = stop, asked == 1
         cores = len(os.sched_getaffinity(0))
-        asked = 1 if self._is_in_turn else launcher.options.get("n_jobs", -1)
-        if asked > 0:
-            self._most_jobs, slots = asked, asked * widest
-        else:  # As in joblib, -1 is all devices and -2 all but one.
-            slots = max(widest, (len(self._gpus) or cores) + 1 + asked)
-            self._most_jobs = slots
-        slots = min(slots, widest * _width(jobs))
-        threads = int(os.environ.get("OMP_NUM_THREADS") or cores)
-        is_given = "OMP_NUM_THREADS" in os.environ  # It then holds for each job.
-        self._threads = max(1, threads // (widest if is_given else slots))
+        # As in joblib, -1 is all devices and -2 all but one.
+        slots = asked * widest if asked > 0 else (len(self._gpus) or cores) + 1 + asked
+        slots = max(widest, min(slots, widest * _width(jobs)))
+        self._most_jobs = asked if asked > 0 else slots
+        given = int(os.environ.get("OMP_NUM_THREADS") or 0)  # It holds for each job.
+        self._threads = max(1, given // widest if given else cores // slots)
         self._free = list(range(slots))
         self._running: dict[Future[Any], tuple[Job, list[int]]] = {}
         self._workers: dict[int, Any] = {}
@@ -120,6 +119,7 @@ class _Machine:
         if slot not in self._workers:
             self._workers[slot] = ProcessPoolExecutor(
                 1,
+                timeout=_IDLE_SECONDS,
                 initializer=signal.signal,
                 initargs=(signal.SIGINT, signal.SIG_IGN),  # It hears of Ctrl-C from the stop file.
                 env=self._environment([slot]),
@@ -159,12 +159,12 @@ class _Machine:
 
 def _width(jobs: list[Job]) -> int:
     """The most jobs at one depth of the graph. More slots than that would only thin the threads."""
-    waits, depths = {job.stage.id: job.waits for job in jobs}, dict[str, int]()
-    counts: dict[int, int] = defaultdict(int)
-    for key in TopologicalSorter(waits).static_order():
-        depths[key] = 1 + max((depths[before] for before in waits[key]), default=0)
-        counts[depths[key]] += 1
-    return max(counts.values())
+    graph, widest = TopologicalSorter({job.stage.id: job.waits for job in jobs}), 0
+    graph.prepare()
+    while level := graph.get_ready():
+        widest = max(widest, len(level))
+        graph.done(*level)
+    return widest
 
 
 def _visible_gpus() -> list[str]:
@@ -176,8 +176,6 @@ def _visible_gpus() -> list[str]:
 
 def _release_gpu_memory() -> None:
     """What a stage that ran in this process left."""
-    import gc
-
     import torch
 
     gc.collect()

@@ -1,5 +1,6 @@
 """A job's request to Slurm, as submitit's parameters."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -32,10 +33,11 @@ def parameters(job: Job, dependencies: list[str]) -> dict[str, Any]:
         for key, value in _with_gpus(job).items()
         if key not in _NOT_FOR_SBATCH and value is not None
     }
-    if memory := given.pop("mem_gb", None):
-        given["mem"] = f"{round(memory * 1024)}M"
+    if "mem_gb" in given:
+        given["mem"] = f"{round(given.pop('mem_gb') * 1024)}M"
     extra = {k.replace("-", "_"): v for k, v in given.pop("additional_parameters", {}).items()}
-    named, limits = given.keys() | extra.keys(), _limits(given.get("partition"))
+    named = given.keys() | extra.keys()
+    limits = _limits(os.environ.get("SBATCH_PARTITION") or (given | extra).get("partition"))
     planned: dict[str, Any] = {
         "job_name": f"{job.study}-{job.stage.kind}",
         "time": int(min(resources.minutes, limits.minutes)),
@@ -50,12 +52,13 @@ def parameters(job: Job, dependencies: list[str]) -> dict[str, Any]:
     request = planned | given
     cpus = extra.get("cpus_per_task", request.get("cpus_per_task"))
     waits = ",".join(filter(None, [*dependencies, extra.pop("dependency", None)]))
+    flags = {"kill_on_invalid_dep": "yes"} | ({} if "no_requeue" in extra else {"requeue": True})
     code = shlex.quote(str(job.launch.folder / CODE))
     return request | {
         "nodes": resources.nodes,
         "ntasks_per_node": resources.per_node,
         "dependency": waits or None,
-        "additional_parameters": {"kill_on_invalid_dep": "yes", "requeue": True} | extra,
+        "additional_parameters": flags | extra,
         # Some releases of srun do not inherit the CPUs.
         "srun_args": ["--kill-on-bad-exit", *([f"--cpus-per-task={cpus}"] if cpus else [])],
         "setup": [

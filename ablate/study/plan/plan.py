@@ -98,5 +98,5 @@ class Plan:
 
 def stages_of(runs: Iterable[Run]) -> dict[str, Stage]:
     own = [stage for run in runs for stage in run.stages]
-    every = [*(need for stage in own for need in stage.needs if need.turn < stage.turn), *own]
+    every = [*(need for stage in own for need in stage.needs if need.is_data), *own]
     return {stage.id: stage for stage in sorted(every, key=lambda stage: stage.turn)}

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from ablate.study.plan.plan import Plan
 from ablate.study.plan.stages.base import Cost, Stage
+from ablate.study.settings.config import StudyRuntime
+from ablate.study.settings.launcher import Launcher
 from ablate.study.settings.parsing import parse_runtime
 from ablate.train.config import Runtime
 from ablate_base.errors import require
@@ -17,7 +18,7 @@ _START_MINUTES, _UNPRICED_MINUTES, _MOST_MINUTES = 20, 6 * 60, 24 * 60
 _CORES_PER_GPU, _MOST_CORES = 4, 16
 _SECONDS_WORTH_A_CORE = 300
 _PROCESS_BYTES, _GPU_PROCESS_BYTES = 3e9, 12e9
-_SHAPE = {"nodes", "tasks_per_node"}
+_SECTIONS = ("data", "pretrain", "uptrain", "extend", "eval")
 
 
 @dataclass(frozen=True)
@@ -44,57 +45,62 @@ class Resources:
         return self.runtime.processes // self.nodes
 
 
+class _Offer(NamedTuple):
+    """What the settings give the jobs of one section of `runtime`."""
+
+    runtime: Runtime
+    per_node: int
+    options: dict[str, Any]
+    own: set[str]
+    """The runtime and launcher settings that the section makes itself."""
+
+
 def resources_of(plan: Plan) -> dict[str, Resources]:
     """Raises if a stage cannot be laid out on what it is offered."""
-    study_runtime, launcher = plan.runs[0].config.runtime, plan.launcher
+    runtime, launcher = plan.runs[0].config.runtime, plan.launcher
+    offers = {section: _offer(runtime, launcher, section) for section in ("", *_SECTIONS)}
+    return {
+        key: _resources(stage, offers[stage.section], offers[""], plan)
+        for key, stage in plan.stages.items()
+    }
 
-    @cache
-    def offer(section: str) -> tuple[Runtime, int, dict[str, Any]]:
-        """With the processes that one node holds."""
-        own, runtime = getattr(study_runtime, section, {}), parse_runtime(study_runtime, section)
-        if launcher.kind != "slurm":
-            return runtime, runtime.processes, {}
-        own_options = own.get("launcher") or {}
-        options = launcher.options | own_options
-        # A job never falls back to the CPU.
-        runtime = replace(runtime, device="cpu" if runtime.device == "cpu" else "cuda")
-        has_shape = bool(_SHAPE & own_options.keys())
-        processes, per_node = _shape(options, runtime if has_shape else study_runtime)
-        if "processes" in own and not has_shape:
-            processes = runtime.processes
-        is_spread = options.get("nodes", 1) > 1
-        return replace(runtime, processes=processes), per_node if is_spread else processes, options
 
-    def resources(stage: Stage) -> Resources:
-        offered, per_node, options = offer(stage.section)
-        runtime = stage.runtime_within(offered)
-        # `basic` runs one job at a time, so what a job left would lie idle.
-        is_set = "processes" in getattr(study_runtime, stage.section)
-        if stage.divides and (is_set or launcher.kind == "basic"):
-            runtime = offered
-        elif stage.divides:
-            runtime = replace(runtime, processes=min(runtime.processes, per_node))
-        nodes = math.ceil(runtime.processes / per_node)
-        require(
-            runtime.processes % nodes == 0,
-            f"runtime.{stage.section}.processes ({runtime.processes}) must divide among "
-            f"{nodes} nodes",
-        )
-        before = plan.earlier_stops.get(stage.id)
-        cost = stage.cost(runtime, before.course[1] if before else 0)
-        cpus, memory_gb, minutes = _sizes(runtime, cost, nodes, options)
-        own = getattr(study_runtime, stage.section).get("launcher") or {}
-        share = runtime.processes / nodes / whole_per_node
-        if (given := options.get("mem_gb")) and share < 1 and "mem_gb" not in own:
-            options = options | {"mem_gb": min(given, max(memory_gb, math.ceil(given * share)))}
-        is_whole = share == 1 and runtime.device == whole.device
-        is_whole = is_whole or bool({"gres", "gpus_per_node"} & own.keys())
-        return Resources(runtime, cost, nodes, cpus, memory_gb, minutes, options, is_whole)
+def _offer(study: StudyRuntime, launcher: Launcher, section: str) -> _Offer:
+    runtime, changes = parse_runtime(study, section), getattr(study, section, {})
+    own_options = changes.get("launcher") or {}
+    own = {*changes, *own_options}
+    if launcher.kind != "slurm":
+        return _Offer(runtime, runtime.processes, {}, own)
+    options, has_shape = launcher.options | own_options, bool(own & {"nodes", "tasks_per_node"})
+    processes, per_node = _shape(options, runtime if has_shape else study)
+    if "processes" in own and not has_shape:
+        processes = runtime.processes
+    device: Any = "cpu" if runtime.device == "cpu" else "cuda"  # No job falls back to the CPU.
+    runtime = replace(runtime, processes=processes, device=device)
+    return _Offer(runtime, per_node if options.get("nodes", 1) > 1 else processes, options, own)
 
-    for section in ("data", "pretrain", "uptrain", "extend", "eval"):
-        offer(section)  # An unused section is checked too.
-    whole, whole_per_node, _ = offer("")
-    return {key: resources(stage) for key, stage in plan.stages.items()}
+
+def _resources(stage: Stage, offer: _Offer, whole: _Offer, plan: Plan) -> Resources:
+    runtime, options = stage.runtime_within(offer.runtime), offer.options
+    # `basic` runs one job at a time, so what a job left would lie idle.
+    if stage.divides and ("processes" in offer.own or plan.launcher.kind == "basic"):
+        runtime = offer.runtime
+    elif stage.divides:
+        runtime = replace(runtime, processes=min(runtime.processes, offer.per_node))
+    nodes = math.ceil(runtime.processes / offer.per_node)
+    require(
+        runtime.processes % nodes == 0,
+        f"runtime.{stage.section}.processes ({runtime.processes}) must divide among {nodes} nodes",
+    )
+    before = plan.earlier_stops.get(stage.id)
+    cost = stage.cost(runtime, before.course[1] if before else 0)
+    cpus, memory_gb, minutes = _sizes(runtime, cost, nodes, options)
+    share = runtime.processes / nodes / whole.per_node
+    if (given := options.get("mem_gb")) and share < 1 and "mem_gb" not in offer.own:
+        options = options | {"mem_gb": min(given, max(memory_gb, math.ceil(given * share)))}
+    is_whole = share == 1 and runtime.device == whole.runtime.device
+    is_whole = is_whole or bool(offer.own & {"gres", "gpus_per_node"})
+    return Resources(runtime, cost, nodes, cpus, memory_gb, minutes, options, is_whole)
 
 
 def _shape(options: dict[str, Any], runtime: Runtime) -> tuple[int, int]:
@@ -119,13 +125,8 @@ def _sizes(
         seconds = core_seconds / (options.get("cpus_per_task") or cpus)
         each = _PROCESS_BYTES + 1.25 * (cost.peak_memory_bytes or 0)
     else:
-        cpus, seconds, each = (
-            _CORES_PER_GPU,
-            cost.flops / _GPU_FLOPS / processes,
-            _GPU_PROCESS_BYTES,
-        )
+        cpus, each = _CORES_PER_GPU, _GPU_PROCESS_BYTES
+        seconds = cost.flops / _GPU_FLOPS / processes
     memory_gb = math.ceil((each * processes / nodes + cost.host_bytes) / 1e9)
-    minutes = math.ceil(1.5 * seconds / 60) + (
-        _START_MINUTES if cost.is_complete else _UNPRICED_MINUTES
-    )
-    return cpus, memory_gb, min(minutes, _MOST_MINUTES)
+    spare = _START_MINUTES if cost.is_complete else _UNPRICED_MINUTES
+    return cpus, memory_gb, min(spare + math.ceil(1.5 * seconds / 60), _MOST_MINUTES)

@@ -30,7 +30,7 @@ def summary_of(plan: Plan, card_name: str, mfu: float) -> Json:
             resources[key].cost.flops / (card.tflops * 1e12 * mfu) / 3600,
         )
         row = _stage(stage, resources[key]) | {"state": status.state, "gpu_hours": hours}
-        (data_stages if stage.turn < Stage.turn else stages).append(row)
+        (data_stages if stage.is_data else stages).append(row)
     warnings = flaws(plan) + ([] if work.damage else data_concerns(plan))
     peak = max((each.cost.peak_memory_bytes or 0) * bool(each.gpus) for each in resources.values())
     if peak > 0.9 * card.memory_gb * 1e9:

@@ -40,7 +40,7 @@ def work_of(plan: Plan, checks_files: bool = False, wanted: Collection[str] = ()
             damage[key] = reason
             if key in needed or not isinstance(stage, ModelStage):  # Training is dear.
                 found[key] = Status("damaged", reason)
-        if stage.turn < Stage.turn and key not in needed and found[key].state != "damaged":
+        if stage.is_data and key not in needed and found[key].state != "damaged":
             del found[key]
         elif found[key].state not in SETTLED:
             needed.update(plan.graph[key])

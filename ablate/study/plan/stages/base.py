@@ -70,6 +70,10 @@ class Stage:
         return self.kind
 
     @property
+    def is_data(self) -> bool:
+        return self.turn < Stage.turn
+
+    @property
     def resumes(self) -> bool:
         """Whether it keeps its work so far when it is stopped."""
         return True
@@ -106,7 +110,7 @@ class Stage:
 
     def record(self) -> Json:
         """For study.json."""
-        data = [need.id for need in self.needs if need.turn < self.turn]
+        data = [need.id for need in self.needs if need.is_data]
         parent = next((need.id for need in self.needs if need.id not in data), None)
         return {"kind": self.kind, "title": self.title, "parent": parent, "data": data}
 
