@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterable
 
 _MOST_CHOICES = 30
+_LONGEST_QUOTE = 200
 
 
 class UsageError(ValueError):
@@ -32,3 +33,8 @@ def require_positive(settings: object, *names: str) -> None:
     for name in names:
         value = getattr(settings, name)
         require(value is None or value > 0, f"{name} must be above 0, not {value}")
+
+
+def first_line(error: BaseException) -> str:
+    """A library's message, short enough to stand inside one of ours."""
+    return (str(error).strip().partition("\n")[0] or type(error).__name__)[:_LONGEST_QUOTE]

@@ -1,5 +1,6 @@
 """What the planner, the wandb mirror and the report must all say alike about runs."""
 
+import re
 from collections.abc import Callable, Collection
 from typing import Literal
 
@@ -30,3 +31,7 @@ def size_mismatch(parameters: Collection[float]) -> str | None:
         f"Sizes are not matched: the runs have {min(parameters):,.0f} to {max(parameters):,.0f} "
         "parameters."
     )
+
+
+def is_lower_better(metric: str) -> bool:
+    return bool(re.search("loss|ppl|perplexity|error|nll|bpb|bits_per", metric.lower()))

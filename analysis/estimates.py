@@ -33,6 +33,7 @@ class Estimates:
         metric: str | None = None,
         factors: str | Sequence[str] = (),
         where: Mapping[str, Any] | None = None,
+        slice: Mapping[str, Any] | None = None,
         formula: str | None = None,
         stage: str | None = None,
         length: int | str | None = None,
@@ -45,6 +46,7 @@ class Estimates:
         if not isinstance(results, Results):
             results = load(results, factors, metric)
         results = results.where(where) if where else results
+        results = results.sliced(slice) if slice else results
         self.results, self.formula = results, formula or results.default_formula
         selection = Selection(metric, stage, length, category, task)
         self.outcome = select(results, selection)

@@ -1,5 +1,6 @@
 """A study's results, in one form whatever their source."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,7 @@ from analysis.lengths import read_length
 SCORE_COLUMNS = [
     "run", "stage", "task", "length", "metric", "value", "category", "protocol", "headline",
     "weights", "eval", "beyond_training", "kv_cache_bytes", "items", "truncated", "lost_answers",
-    "unusable",
+    "unusable", "chance",
 ]  # fmt: skip
 SHARING = {"origin": "pretraining_id", "weights": "weights_id", "eval": "eval_id"}
 """What tells which runs share a stage, and its names in results.csv."""
@@ -51,7 +52,7 @@ class Results:
 
     @cached_property
     def items(self) -> pd.DataFrame:
-        """Each item's scores, by `eval`. Only a run root has them."""
+        """Each item's scores, by `eval`. A CSV and wandb have none."""
         return self.load_items()
 
     @cached_property
@@ -125,6 +126,36 @@ class Results:
             load_curves=lambda: renumbered(self.curves),
         )
 
+    def sliced(self, wanted: Mapping[str, Any]) -> "Results":
+        """The scores of those rows of a user's own task whose fields have these values."""
+        items, rules = self.items, []
+        for name, values in wanted.items():
+            texts = items["fields"].dropna().unique() if "fields" in items else []
+            fields = {text: _folded(json.loads(text)) for text in texts}
+            held = {
+                text: each[key] for text, each in fields.items() if (key := _fold(name)) in each
+            }
+            if not held:
+                raise unknown("field of the items", name, sorted(set().union(*fields.values())))
+            values = [_fold(value) for value in np.atleast_1d(np.array(values, object))]
+            for value in set(values) - set(held.values()):
+                raise unknown(f"value of {name} called", value, sorted(set(held.values())))
+            items = items[items["fields"].isin([text for text in held if held[text] in values])]
+            rules.append(f"{name}={' or '.join(values)}")
+        keys = ["eval", "task", "length", "metric"]
+        groups = items.assign(value=items["value"] * items["weight"]).groupby(keys, observed=True)
+        means = (groups["value"].sum() / groups["weight"].sum()).to_frame("value")
+        counted = ["value", "items", "truncated", "lost_answers", "unusable", "chance"]
+        scores = self.scores.drop(columns=counted).join(
+            means.assign(items=groups.size()), keys, "inner"
+        )
+        return replace(
+            self,
+            scores=score_table(scores),
+            notes=(f"Only the items with {' and '.join(rules)} are used.", *self.notes),
+            load_items=lambda: items,
+        )
+
     def label(self, levels: Any, factors: Sequence[str]) -> str:
         """`levels` is a row that has these factors."""
         return (
@@ -137,6 +168,14 @@ class Results:
         table = pd.concat([runs.reset_index(drop=True), self.scores[SCORE_COLUMNS[1:9]]], axis=1)
         sharing = self.scores.assign(origin=self.runs["origin"].to_numpy()[self.scores["run"]])
         return table.join(sharing[list(SHARING)].rename(columns=SHARING).dropna(axis=1))
+
+
+def _fold(value: object) -> str:
+    return str(value).strip().casefold()
+
+
+def _folded(fields: Mapping[str, object]) -> dict[str, str]:
+    return {_fold(name): _fold(value) for name, value in fields.items()}
 
 
 def as_factor(values: Sequence[Any], order: Sequence[Any] | None = None) -> pd.Categorical:

@@ -24,7 +24,8 @@ from ablate_base.files import write_record
 from benchmarks.evaluation import MODEL
 from benchmarks.measure import Options, Row, command_seconds, ratio_row, timed
 from evals.catalog import resolve_tasks
-from evals.items import build_items
+from evals.kinds import kind_of
+from evals.kinds.base import Order
 from evals.prompts import Prompter
 
 _SUITE = ("eval=recall", "eval.samples=100", "eval.lengths=[8k,32k,64k]", "extend.via=[]")
@@ -115,7 +116,9 @@ def _building(tokenizer: Tokenizer) -> list[Row]:
     )
     seconds = {
         task.name: timed(
-            lambda task=task: list(build_items(Prompter(task, tokenizer, 65_536), Path()))
+            lambda task=task: list(
+                kind_of(task).build(Order(Prompter(task, tokenizer, 65_536), Path()))
+            )
         )[0]
         for task in tasks
     }

@@ -20,9 +20,10 @@ from ablate.model.weights import from_transformers, to_transformers
 from benchmarks.measure import Options, Row, race, ratio_row
 from benchmarks.training import SMALL
 from evals.catalog import resolve_tasks
-from evals.items import Item, build_items
+from evals.items import Item
+from evals.kinds import kind_of
+from evals.kinds.base import Order
 from evals.prompts import Prompter
-from evals.runner import run_items
 from evals.task import Task
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
@@ -52,7 +53,7 @@ def _items(
     name = "synthetic_json_kv" if questions > 1 else "synthetic_multikey"
     [task] = resolve_tasks([name], {name: {"new_tokens": 20}}, samples=6 * contexts)
     by_context: dict[str, list[tuple[Item, str]]] = {}
-    for item, text in build_items(Prompter(task, tokenizer, length), Path()):
+    for item, text in kind_of(task).build(Order(Prompter(task, tokenizer, length), Path())):
         by_context.setdefault(item.cluster, []).append((item, text))
     return task, [
         each for group in list(by_context.values())[:contexts] for each in group[:questions]
@@ -81,7 +82,9 @@ def _score(pair: Pair, length: int, contexts: int, questions: int, options: Opti
     assert len(items) == contexts * questions
 
     def ours() -> tuple[list[str], list[float]]:
-        outputs = dict(run_items(pair.engine, pair.tokenizer, task, [item for item, _ in items]))
+        outputs = dict(
+            kind_of(task).ask(pair.engine, pair.tokenizer, task, [item for item, _ in items])
+        )
         return tuple(
             [outputs[i][name] for i in range(len(items))] for name in ("text", "log_likelihood")
         )

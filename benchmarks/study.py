@@ -27,7 +27,7 @@ from ablate.study.store.root import RunRoot
 from benchmarks.evaluation import peer_outputs
 from benchmarks.measure import Options, Row, command_seconds, ratio_row
 from benchmarks.training import transformers_step
-from evals.scoring import LIKELIHOOD
+from evals.kinds.base import LIKELIHOOD
 
 STUDY = str(Path(__file__).with_suffix(".yaml"))
 

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from ablate_base.errors import suggestion
 from evals.assets import Asset
 from evals.errors import TaskError
-from evals.metrics import COUNTS, METRICS
+from evals.kinds import KINDS, kind_of
 from evals.sources import source_of
 from evals.sources.base import Request
 from evals.task import Task
@@ -62,25 +62,25 @@ def _task(name: str, definitions: Definitions, samples: int | None) -> Task:
     for ancestor in _ancestry(name, definitions):
         for layer in (bundled().get(ancestor, {}), definitions.get(ancestor, {})):
             options = {**values.get("options", {}), **layer.get("options", {})}
+            if layer.get("file"):  # Another task's chance is not this file's.
+                values.pop("chance", None)
             values |= {**layer, "options": options}
     values.pop("like", None)
     _require_known_fields(name, values)
     if samples and "samples" not in definitions.get(name, {}):
         values["samples"] = samples
     if values.get("file"):
-        values["source"] = "file"
+        values |= {"source": "file"}
+        values.setdefault("whole_words", True)
+        values.setdefault("chat", True)
     if "source" not in values:
-        raise TaskError(f"task {name} has no records; set eval.define.{name}.file to a JSONL file")
+        raise TaskError(f"task {name} has no records; set eval.define.{name}.file")
     for field in ("stop", "metrics"):
         if isinstance(values.get(field), str):
             values[field] = [values[field]]
-    values.setdefault("metrics", _default_metrics(values.get("kind", "qa")))
+    kind = KINDS.get(str(values.get("kind", "qa")))
+    values.setdefault("metrics", kind.metrics[:1] if kind else ())
     return _validated(name, values)
-
-
-def _default_metrics(kind: str) -> list[str]:
-    is_lookup = kind in ("qa", "json_kv")
-    return ["substring_exact_match"] if is_lookup else list(METRICS.get(kind, ())[:1])
 
 
 def _require_known_fields(name: str, values: dict[str, Any]) -> None:
@@ -97,9 +97,7 @@ def _validated(name: str, values: dict[str, Any]) -> Task:
         first = error.errors()[0]
         place = ".".join(map(str, ["eval.define", name, *first["loc"]]))
         raise TaskError(f"{place}: {first['msg'].removeprefix('Value error, ')}") from None
-    usable = [metric for metric in METRICS.get(task.kind, ()) if metric not in COUNTS]
-    if wrong := sorted(set(task.metrics) - set(usable)):
-        raise TaskError(f"task {name} of kind {task.kind} has no {wrong[0]}; use one of {usable}")
+    kind_of(task).check(task)
     return task
 
 

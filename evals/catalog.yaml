@@ -1,6 +1,7 @@
 # Every bundled task. The fields are those of evals/task.py; `like` starts from another entry.
 # Entries without a source are formats: HELMET's data and the generated data go through the same
-# ones. All wording is our own, so scores are not comparable with published ones.
+# ones. All wording is our own; docs/benchmarks.md has the routes to published scores.
+# `chance` is the score of a guess. The kind `pick` works it out from each item's candidates.
 
 # Formats
 
@@ -20,6 +21,7 @@ needle:
   separator: "\n"
   cue: "\nAnswer: The {noun} for {question} is"
   new_tokens: 128
+  chance: 0
 needles:
   like: needle
   template: "The text below gives {noun}s for some names. Keep them in mind.\n\n{context}\n\nQuestion: List every {noun} that the text gives for {question}."
@@ -115,12 +117,13 @@ toy_recall:
   template: "{context}{question}"
   cue: ""
   answer_prefix: ""
+  chance: 6.25
   new_tokens: 1
   samples: 240
 
 # Generated data for each of HELMET's categories
 
-synthetic_json_kv: {like: json_kv, source: synthetic.json_kv}
+synthetic_json_kv: {like: json_kv, source: synthetic.json_kv, chance: 0}
 synthetic_multikey:
   like: needle
   source: ruler.needles
@@ -131,14 +134,51 @@ synthetic_multivalue:
   source: ruler.needles
   options: {haystack: filler, key: word, value: number, keys: 1, values: 4, queries: 1}
   new_tokens: 50
-synthetic_rag: {like: rag, source: synthetic.rag}
-synthetic_rerank: {like: rerank, source: synthetic.rerank}
-synthetic_icl: {like: icl, source: synthetic.icl, samples: 100}
-synthetic_long_qa: {like: long_qa, source: synthetic.long_qa, new_tokens: 20, stop: ["\n"]}
-synthetic_long_choice: {like: long_choice, source: synthetic.long_choice, stop: ["\n"]}
-synthetic_summary: {like: summary, source: synthetic.summary, new_tokens: 150, stop: ["\n"]}
-synthetic_cited_prose: {like: cited_prose, source: synthetic.cited_prose, new_tokens: 150}
-synthetic_cited_list: {like: cited_list, source: synthetic.cited_list, new_tokens: 60}
+synthetic_rag: {like: rag, source: synthetic.rag, chance: 0}
+synthetic_rerank: {like: rerank, source: synthetic.rerank, likelihood: true, chance: 0}
+synthetic_icl: {like: icl, source: synthetic.icl, kind: pick, metrics: [accuracy], samples: 100}
+synthetic_long_qa:
+  {like: long_qa, source: synthetic.long_qa, kind: pick, metrics: [accuracy], new_tokens: 20, stop: ["\n"]}
+synthetic_long_choice:
+  {like: long_choice, source: synthetic.long_choice, kind: pick, metrics: [accuracy], new_tokens: 20, stop: ["\n"]}
+synthetic_summary:
+  like: summary
+  source: synthetic.summary
+  kind: facts
+  metrics: [fact_f1]
+  new_tokens: 150
+  stop: ["\nSummary:", "\nText:"]
+  likelihood: true
+  chance: 0.7
+synthetic_cited_prose:
+  {like: cited_prose, source: synthetic.cited_prose, new_tokens: 150, likelihood: true, chance: 0}
+synthetic_cited_list:
+  {like: cited_list, source: synthetic.cited_list, new_tokens: 60, likelihood: true, whole_words: true, chance: 0}
+
+# Generated tasks that take more than finding a string
+
+reasoning:
+  category: reasoning
+  kind: pick
+  metrics: [accuracy]
+  separator: "\n"
+  stop: ["\n"]
+synthetic_ordinal:
+  like: reasoning
+  source: synthetic.ordinal
+  template: "The notes below give each name several codes, one after another.\n\n{context}\n\nQuestion: Which is the {ordinal} code noted for {question}?"
+  cue: "\nAnswer: The {ordinal} code noted for {question} is"
+synthetic_state:
+  like: reasoning
+  source: synthetic.state
+  template: "The people below move from town to town, in this order.\n\n{context}\n\nQuestion: Where is {question} in the end?"
+  cue: "\nAnswer: Last of all, {question} moved to"
+synthetic_graph:
+  like: reasoning
+  source: synthetic.graph
+  options: {hops: 2}
+  template: "Each road below leads from one town to another.\n\n{context}\n\nQuestion: Following the roads from {question} as far as they go, where do you end?"
+  cue: "\nAnswer: The way from {question} ends at"
 
 # HELMET. `units` are the pairs, passages or shots at 8K, 16K, 32K, 64K and 128K.
 
@@ -199,6 +239,7 @@ ruler:
   metrics: [ruler_recall]
   separator: " "
   samples: 500
+  chance: 0
 ruler_vt:
   like: ruler
   source: ruler.variable_tracking
@@ -206,7 +247,7 @@ ruler_vt:
   separator: "\n"
   demo: "{context}\n\nQuestion: Which variables end up holding {question}?\nAnswer: {answer}\n\n"
   shots: 1
-  new_tokens: 30
+  new_tokens: 60
 ruler_cwe:
   like: ruler
   source: ruler.common_words

@@ -5,8 +5,9 @@ import string
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
+from evals import matching
 from evals.errors import TaskError
 
 Scores = dict[str, float]
@@ -28,6 +29,24 @@ _YES_OR_NO = {"yes", "no", "noanswer"}
 CITATION = re.compile(r" ?\[(\d+(?:, ?\d+)*)\]")
 
 
+class _Matcher(NamedTuple):
+    """The ways in which the metrics look for an answer in a text."""
+
+    normalise: Callable[[str], str]
+    says: Callable[[str, str], bool]
+    quotes: Callable[[str, str], bool]
+    is_item: Callable[[str, str], bool]
+
+
+_HELMET = _Matcher(
+    normalise=lambda text: normalise(text),
+    says=lambda text, gold: "" != normalise(gold) in normalise(text),
+    quotes=lambda text, gold: gold.lower() in text.lower(),
+    is_item=lambda text, gold: normalise(gold) == normalise(text),
+)
+_WHOLE_WORDS = _Matcher(lambda text: " ".join(matching.phrase(text)), *[matching.contains] * 3)
+
+
 def score(kind: str, output: str, answers: Any) -> Scores:
     """HELMET's values for an output that may start with its cue, such as `Answer:`.
 
@@ -36,17 +55,20 @@ def score(kind: str, output: str, answers: Any) -> Scores:
     """
     if kind not in METRICS:
         raise TaskError(f"no kind of scoring is called {kind!r}; choose from {', '.join(METRICS)}")
-    return _score(kind, output, _parse(output, _CUES.get(kind, "Answer:")), answers)
+    return _score(kind, output, _parse(output, _CUES.get(kind, "Answer:")), answers, _HELMET)
 
 
-def score_reply(kind: str, reply: str, answers: Any, follows_cue: bool = True) -> Scores:
+def score_reply(
+    kind: str, reply: str, answers: Any, follows_cue: bool = True, whole_words: bool = False
+) -> Scores:
     """Score what a model wrote. Unlike `score`, it never credits the prompt's own cue or a `no`
     inside `not`, and it reads a label on the next line and a ranking with commas."""
     cue = _CUES.get(kind, "Answer:")
     reply = reply.strip()
     if kind == "rerank":
         reply = reply.replace(",", ">")
-    scores = _score(kind, reply, _parse(f"{cue} {reply}" if follows_cue else reply, cue), answers)
+    line = _parse(f"{cue} {reply}" if follows_cue else reply, cue)
+    scores = _score(kind, reply, line, answers, _WHOLE_WORDS if whole_words else _HELMET)
     if kind == "qa" and (golds := {normalise(gold) for gold in flatten(answers)}) <= _YES_OR_NO:
         scores["substring_exact_match"] = float(bool(golds & set(normalise(reply).split())))
     return scores
@@ -57,22 +79,22 @@ def as_points(shares: Scores) -> Scores:
     return {metric: value if metric in COUNTS else 100 * value for metric, value in shares.items()}
 
 
-def _score(kind: str, output: str, line: str, answers: Any) -> Scores:
+def _score(kind: str, output: str, line: str, answers: Any, match: _Matcher) -> Scores:
     if kind == "rerank":
         return _ranking_scores(output, answers)
     if kind in ("asqa", "qampari"):
         text = CITATION.sub("", re.sub(r"^\s*answer:", "", output, flags=re.IGNORECASE))
-        return (_asqa if kind == "asqa" else _qampari)(text.replace("\n", " "), answers)
+        return (_asqa if kind == "asqa" else _qampari)(text.replace("\n", " "), answers, match)
     golds = flatten(answers)
     if kind in ("ruler", "ruler_any"):
-        found = [gold.lower() in output.lower() for gold in golds]
+        found = [match.quotes(output, gold) for gold in golds]
         return {"ruler_recall": sum(found) / len(found) if kind == "ruler" else float(any(found))}
     candidates = {line} if kind == "icl" else {output, line}
-    scores = _best(_text_scores(text, gold) for text in candidates for gold in golds)
+    scores = _best(_text_scores(text, gold, match) for text in candidates for gold in golds)
     if kind == "choice":
         # The letter A is also an article, so articles must stay.
         is_named = any(_plain(text) == _plain(gold) for text in candidates for gold in golds)
-        is_quoted = len(golds) > 1 and golds[1].lower() in output.lower()
+        is_quoted = len(golds) > 1 and match.quotes(output, golds[1])
         scores["exact_match"] = float(is_named or is_quoted)
         scores["substring_exact_match"] = float(is_quoted)
     return scores
@@ -104,15 +126,15 @@ def _best(candidates: Iterable[Scores]) -> Scores:
     return {name: max(row[name] for row in rows) for name in rows[0]}
 
 
-def _text_scores(text: str, gold: str) -> Scores:
-    said, wanted = normalise(text), normalise(gold)
+def _text_scores(text: str, gold: str, match: _Matcher) -> Scores:
+    said, wanted = match.normalise(text), match.normalise(gold)
     # A gold that normalises to nothing would match anything, so it must be said as written.
     is_exact = said == wanted if wanted else text.strip().lower() == gold.strip().lower() != ""
     rouge = _rouge()(gold, text)
     return {
         "exact_match": float(is_exact),
         "f1": _token_f1(said, wanted),
-        "substring_exact_match": float(wanted in said if wanted else is_exact),
+        "substring_exact_match": float(is_exact or match.says(text, gold)),
         **{f"{name}_f1": float(value.fmeasure) for name, value in rouge.items()},
         **{f"{name}_recall": float(value.recall) for name, value in rouge.items()},
     }
@@ -152,20 +174,17 @@ def _ranking_scores(output: str, labels: Mapping[str, int]) -> Scores:
     }
 
 
-def _alias_groups(answers: Any) -> list[set[str]]:
-    return [{normalise(alias) for alias in flatten(group)} - {""} for group in answers]
+def _asqa(text: str, answers: Any, match: _Matcher) -> Scores:
+    found = [any(match.says(text, alias) for alias in flatten(group)) for group in answers]
+    return {"str_em": sum(found) / len(found)}
 
 
-def _asqa(text: str, answers: Any) -> Scores:
-    said, groups = normalise(text), _alias_groups(answers)
-    return {"str_em": sum(any(alias in said for alias in group) for group in groups) / len(groups)}
-
-
-def _qampari(text: str, answers: Any) -> Scores:
-    listed = [item for item in map(normalise, text.split(",")) if item]
-    groups = _alias_groups(answers)
-    hits = sum(not group.isdisjoint(listed) for group in groups)
-    right = sum(any(item in group for group in groups) for item in listed)
+def _qampari(text: str, answers: Any, match: _Matcher) -> Scores:
+    listed, groups = list(filter(match.normalise, text.split(","))), list(map(flatten, answers))
+    named = [
+        [any(match.is_item(item, alias) for alias in group) for group in groups] for item in listed
+    ]
+    hits, right = sum(map(any, zip(*named, strict=True))), sum(map(any, named))
     return {
         "qampari_rec_top5": min(5, hits) / min(5, len(groups)),
         "qampari_rec": hits / len(groups),

@@ -22,6 +22,7 @@ class Prompt:
     text: str
     tokens: list[int]
     gold: list[int]
+    options: list[list[int]]
 
 
 @dataclass(frozen=True)
@@ -63,30 +64,48 @@ class Prompter:
 
     def prompts(self, records: Sequence[Record]) -> list[Prompt]:
         texts = [self.text(record) for record in records]
-        if self.is_chat:
-            encoded = self.tokenizer.encode_chat(texts)
-        else:
-            encoded = [self.tokenizer.prefix + tokens for tokens in self.tokenizer.encode(texts)]
         return [
-            Prompt(record, text, tokens, self._gold(record, text))
-            for record, text, tokens in zip(records, texts, encoded, strict=True)
+            Prompt(
+                record,
+                text,
+                tokens,
+                self.reply_tokens(record.ideal_reply, text) if self.task.likelihood else [],
+                [self.reply_tokens(option, text) for option in record.options],
+            )
+            for record, text, tokens in zip(records, texts, self._encoded(texts), strict=True)
         ]
 
-    def _gold(self, record: Record, text: str) -> list[int]:
-        """The answer's tokens as they come after the prompt, which may differ from alone."""
-        if not self.task.likelihood:
-            return []
+    def _encoded(self, texts: list[str]) -> list[list[int]]:
+        tokenizer, start = self.tokenizer, self.tokenizer.prefix
         if self.is_chat:
-            return self.tokenizer.encode([record.ideal_reply])[0]
-        end, answer = text[-_JOINT_CHARACTERS:], self.task.answer_prefix + record.ideal_reply
+            return tokenizer.encode_chat(texts)
+        if self.task.verbatim:
+            encoded = tokenizer.encode_with_specials(texts)
+            return [tokens if tokens[:1] == start else start + tokens for tokens in encoded]
+        return [start + tokens for tokens in tokenizer.encode(texts)]
+
+    def reply_tokens(self, reply: str, text: str) -> list[int]:
+        """Its tokens as they come after the prompt, which may differ from alone."""
+        if self.is_chat:
+            return self.tokenizer.encode([reply])[0]
+        end, answer = text[-_JOINT_CHARACTERS:], self.task.answer_prefix + reply
         before, joint, alone = self.tokenizer.encode([end, end + answer, answer])
-        return joint[len(before) :] if joint[: len(before)] == before else alone
+        return (joint[: len(before)] == before and joint[len(before) :]) or alone
+
+    def fills_half(self, text: str) -> bool:
+        """No token is shorter than a byte, so most short texts need no tokenising."""
+        text = text[: self.length * MAX_CHARACTERS_PER_TOKEN]
+        may_fill = 2 * len(text.encode(errors="replace")) >= self.length
+        return may_fill and 2 * len(self.tokenizer.encode([text])[0]) >= self.length
 
     def excess(self, prompt: Prompt) -> int:
-        return len(prompt.tokens) + max(self.task.new_tokens, len(prompt.gold)) - self.length
+        replies = map(len, (prompt.gold, *prompt.options))
+        return len(prompt.tokens) + max(self.task.new_tokens, *replies) - self.length
 
     def fitted(self, record: Record) -> Prompt:
         """Cut the end of the context until the prompt fits. Everything else survives."""
+        if self.task.verbatim:
+            return self.prompts([record])[0]
         [prompt] = self.prompts([self._cut(record, self.length * MAX_CHARACTERS_PER_TOKEN)])
         while (excess := self.excess(prompt)) > 0:
             [offsets] = self.tokenizer.offsets([self.context(prompt.record)])

@@ -1,6 +1,7 @@
 """All that a task needs from a model and its tokenizer."""
 
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -19,6 +20,9 @@ class Tokenizer(Protocol):
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """Tokens of each text, with no special token added."""
 
+    def encode_with_specials(self, texts: Sequence[str]) -> list[list[int]]:
+        """The same, but the spelling of a special token is that token."""
+
     def encode_chat(self, texts: Sequence[str]) -> list[list[int]]:
         """Each text as a user's turn in the chat template, ready for the reply."""
 
@@ -26,6 +30,11 @@ class Tokenizer(Protocol):
         """The [start, end) characters of each token of `encode`."""
 
     def decode(self, tokens: Tokens) -> str: ...
+
+    def answer(self, reply: Tokens) -> str | None:
+        """Its text without special tokens and thoughts. None if it is still thinking."""
+
+    def save_for_transformers(self, folder: Path) -> None: ...
 
 
 class LanguageModel(Protocol):

@@ -4,26 +4,21 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from evals.errors import TaskError
 from evals.graders import Graders
 from evals.items import Item
-from evals.metrics import as_points, score_reply
-from evals.perplexity import perplexity_scores
-from evals.runner import Output
+from evals.kinds import kind_of
+from evals.kinds.base import Output, Value
 from evals.task import Task
-
-LIKELIHOOD = "answer_log_likelihood"
 
 
 class ItemScore(NamedTuple):
     item: int
-    cluster: str
-    depth: float | None
     metric: str
     value: float
-    weight: float = 1.0
-    """Losses are pooled over tokens, so a document weighs as many as it has."""
+    weight: float
 
 
 @dataclass(frozen=True)
@@ -32,6 +27,7 @@ class TaskResult:
     headline: tuple[str, ...]
     """The metrics, all from 0 to 100, that enter the category's mean."""
     counts: dict[str, int]
+    chance: float | None
 
     def means(self) -> dict[str, float]:
         by_metric = defaultdict(list)
@@ -57,23 +53,23 @@ def score_outputs(
         "items": len(items),
         "truncated": sum(item.is_truncated for item in items),
         "lost_answers": sum(item.lost_answer for item in items),
-        "unusable": 0,
+        "unusable": sum("is_thinking" in output for output in outputs),
     }
-    graded: list[dict[str, float]] = [{}] * len(items)
+    if 2 * counts["unusable"] > len(items):
+        raise TaskError(
+            f"the model is still thinking after {task.new_tokens} tokens on most items of "
+            f"{task.name}; raise eval.define.{task.name}.new_tokens"
+        )
+    kind = kind_of(task)
+    scores = kind.score(task, items, outputs, is_chat)
     if graders.handles(task):
-        graded, counts["unusable"] = graders.grade(task, items, [out["text"] for out in outputs])
-    rows = []
-    for index, (item, output) in enumerate(zip(items, outputs, strict=True)):
-        values: dict[str, Any]
-        if task.kind == "perplexity":
-            values = perplexity_scores(item, output["losses"])
-        else:
-            shares = score_reply(task.kind, output["text"], item.answers, not is_chat)
-            values = {name: (points,) for name, points in as_points(shares | graded[index]).items()}
-            if task.likelihood:
-                values[LIKELIHOOD] = (output["log_likelihood"],)
-        rows += [
-            ItemScore(index, item.cluster, item.depth, metric, *value)
-            for metric, value in values.items()
-        ]
-    return TaskResult(rows, graders.headline(task), counts)
+        graded, failures = graders.grade(task, items, [output["text"] for output in outputs])
+        counts["unusable"] += failures
+        for values, shares in zip(scores, graded, strict=True):
+            values |= {metric: Value(100 * share) for metric, share in shares.items()}
+    rows = [
+        ItemScore(index, metric, *value)
+        for index, values in enumerate(scores)
+        for metric, value in values.items()
+    ]
+    return TaskResult(rows, graders.headline(task), counts, kind.chance(task, items))

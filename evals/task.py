@@ -1,15 +1,11 @@
 """A task is a source of records, a prompt and a way to score. Imports quickly."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from string import Formatter
 from typing import Any, Literal
 
 from evals.errors import TaskError
-
-Kind = Literal[
-    "qa", "json_kv", "summary", "icl", "choice", "ruler", "ruler_any", "rerank", "asqa", "qampari",
-    "perplexity",
-]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -17,14 +13,19 @@ class Task:
     name: str
     source: str
     """A name in `evals.sources.SOURCES`."""
-    kind: Kind = "qa"
+    kind: str = "qa"
+    """A name in `evals.kinds.KINDS`."""
     metrics: tuple[str, ...] = ("substring_exact_match",)
     """The metrics that enter the category's mean. All of a kind's metrics are recorded."""
     category: str = "custom"
     options: dict[str, Any] = field(default_factory=dict)
     """Passed to the source."""
     file: str | None = None
-    """A JSONL file of the user's own records."""
+    """The user's own records, as JSONL, JSON, CSV or Parquet."""
+    columns: dict[str, str | list[str]] = field(default_factory=dict)
+    """For each of our fields, the file's name for it."""
+    answers_are: Literal["text", "letter", "from_0", "from_1"] | None = None
+    """How a multiple-choice file names the right choice, where that is not plain."""
     samples: int = 100
     template: str = "{demos}{context}\n\nQuestion: {question}"
     part: str = "{text}"
@@ -39,6 +40,12 @@ class Task:
     stop: tuple[str, ...] = ()
     likelihood: bool = True
     """Also score the gold answer's log-likelihood."""
+    whole_words: bool | None = None
+    """Match answers as whole words and numbers. By default for a user's own file."""
+    chance: float | None = None
+    """The headline score of a guess, where the kind cannot tell it."""
+    verbatim: bool = False
+    """The context is a finished prompt: it is never cut, and may spell special tokens."""
     chat: bool = False
     """Whether `eval.chat=true` puts this task in the model's chat template."""
     grader: Literal["judge_qa", "judge_summary", "citations"] | None = None
@@ -47,12 +54,17 @@ class Task:
     def __post_init__(self) -> None:
         if self.samples < 1 or self.shots < 0:
             raise TaskError("samples must be 1 or more, and shots 0 or more")
-        if self.kind != "perplexity" and self.new_tokens < 1:
-            raise TaskError("new_tokens must be 1 or more")
+        if self.shots and "demos" not in placeholders(self.template):
+            raise TaskError("the template has no {demos} for its shots; add it, or set shots: 0")
         if "context" not in placeholders(self.template):
             raise TaskError("the template has no {context}, so the model would never see it")
         for template in (self.part, self.demo, self.cue):
             placeholders(template)
+
+    @property
+    def files(self) -> list[Path]:
+        """The user's files that its items come from."""
+        return [Path(self.file)] if self.file else []
 
 
 def placeholders(template: str) -> set[str]:
@@ -83,7 +95,13 @@ class Record:
     """The words of the context that hold the answer, where they are not the answer itself."""
     demos: tuple["Record", ...] = ()
     grading: dict[str, Any] = field(default_factory=dict)
-    """What a grader needs, such as key points."""
+    """What scoring needs beside the answers, such as key points."""
+    options: tuple[str, ...] = ()
+    """Replies whose likelihoods are compared."""
+    row: int | None = None
+    """Its number among the rows of a user's file."""
+    own: dict[str, Any] | None = None
+    """That row's short fields, by which scores can be sliced."""
 
     @property
     def ideal_reply(self) -> str:

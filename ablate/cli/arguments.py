@@ -76,7 +76,8 @@ def _report(parser: ArgumentParser) -> None:
     parser.add_argument(
         "source",
         metavar="SOURCE",
-        help="a run root, a CSV file, wandb:ENTITY/PROJECT[/STUDY] or olmpool",
+        help="a run root, a CSV file, a folder of HELMET, RULER or lm-eval results, "
+        "wandb:ENTITY/PROJECT[/STUDY] or olmpool",
     )
     parser.add_argument("--out", metavar="DIR", help="default: ROOT/report, or ./report")
     parser.add_argument("--metric", help="default: the headline score")
@@ -87,6 +88,13 @@ def _report(parser: ArgumentParser) -> None:
         default=[],
         metavar="FACTOR=A,B",
         help="keep only these levels, with the first as the reference",
+    )
+    parser.add_argument(
+        "--slice",
+        action="append",
+        default=[],
+        metavar="FIELD=A,B",
+        help="keep only the rows of your own task that have these values",
     )
     parser.add_argument("--formula", help="a regression, such as 'swa*gqa + qk'")
     parser.add_argument("--stage", help="default: each run's last")

@@ -2,14 +2,17 @@
 
 from argparse import Namespace
 
-from ablate.cli.arguments import composer_of
+from ablate.cli.arguments import composer_of, is_override
 from ablate.cli.display import print_table
-from ablate.study.launch.checks import require_data
+from ablate.study.launch.checks import fetch_helpers, require_data
 from ablate.study.launch.driver import prepare
 from ablate.study.plan.plan import Plan
 from ablate.study.plan.planner import make_plan
+from ablate.study.plan.stages.data import Items
 from ablate_base.spelling import format_count, format_length
 from evals.assets import fetch
+
+_FOR_FETCHING = {"eval", "root", "data_root"}
 
 
 def execute(options: Namespace) -> int:
@@ -20,10 +23,23 @@ def execute(options: Namespace) -> int:
             fetch([asset for asset in missing if missing[asset] == folder], folder)
         plan = make_plan(composer, download=True)  # The files' contents enter the keys.
     require_data(plan)
+    if _is_only_benchmarks(options.words):
+        fetch_helpers(plan, plan.graph)
+        folders = {str(items.questions.data) for items in plan.stages_like(Items)}
+        print(f"The benchmark files are ready in {', '.join(sorted(folders)) or 'the cache'}")
+        return 0
     prepare(plan, builds_data=True)
     _print_data(plan)
     print(f"\nThe data is ready in {plan.root.data}")
     return 0
+
+
+def _is_only_benchmarks(words: list[str]) -> bool:
+    """Without a study there is no tokenizer or length to build items for."""
+    settings = [
+        word.partition("=")[0].lstrip("+").split(".")[0] for word in words if is_override(word)
+    ]
+    return len(settings) == len(words) and "eval" in settings and {*settings} <= _FOR_FETCHING
 
 
 def _print_data(plan: Plan) -> None:

@@ -15,7 +15,7 @@ from ablate.study.plan.single import study_of
 from ablate.study.results import analysis_of
 from ablate.study.store.root import shown_path
 from ablate_base.spelling import format_length
-from evals.scoring import LIKELIHOOD
+from evals.kinds.base import LIKELIHOOD
 
 _COUNTS = ("truncated", "lost_answers", "unusable")
 
@@ -48,14 +48,16 @@ def _print_scores(title: str, rows: list[dict[str, Any]]) -> None:
             row["length"] and format_length(row["length"]) + "*" * row["beyond_training"],
             row["metric"],
             f"{row['value']:.2f}",
+            None if row.get("chance") is None else f"{row['chance']:.3g}",
             row.get("items"),
             *(row.get(name) or None for name in _COUNTS),
         ]
         for row in rows
         if row["headline"] or row["metric"] == LIKELIHOOD or row["task"] not in scored
     ]
+    title += "".join({f", run by {row['engine']}" for row in rows if "engine" in row})
     title += " (* beyond the trained length)" * any(row["beyond_training"] for row in rows)
-    print_table(title, ["task", "length", "metric", "value", "items", *_COUNTS], table)
+    print_table(title, ["task", "length", "metric", "value", "chance", "items", *_COUNTS], table)
 
 
 def _print_headline(plan: Plan) -> None:

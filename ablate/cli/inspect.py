@@ -1,7 +1,7 @@
 """`ablate inspect`."""
 
-import json
 from argparse import Namespace
+from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -9,69 +9,85 @@ from typing import Any
 from ablate.cli.display import print_json, print_table
 from ablate.model import folders
 from ablate.model.accounting import forward_flops, kv_cache_bytes, parameter_count, training_flops
-from ablate.model.any_config import cache_shape, counted_parameters, parsed_config
 from ablate.model.config import ModelConfig
 from ablate.model.families import OWN_MODEL_TYPE, InexpressibleError, from_transformers_config
-from ablate.study.inputs.outside import locate
+from ablate.model.footprint import Footprint, footprint_of
+from ablate.model.pretrained import read_config
+from ablate.study.inputs.hub import locate
 from ablate.study.settings.bundled import CONF, names_in
 from ablate.study.settings.composer import Composer
-from ablate.study.settings.config import Start
+from ablate.study.settings.config import MAX_EVAL_LENGTH, Start
 from ablate.study.settings.hydra_loader import FROM_START
 from ablate.study.settings.parsing import changed_model, parse_section
 from ablate.study.settings.studyfile import StudyFile
-from ablate_base.errors import UsageError, require
+from ablate_base.errors import require
 from ablate_base.spelling import format_bytes, format_length, parse_length
 
 _BITS = {"fp32": 32, "bf16": 16, "fp16": 16, "int8": 8, "int4": 4}
 
 
 def execute(options: Namespace) -> int:
-    tokens = parse_length(options.tokens)
-    require(tokens > 0 and options.batch > 0, "--tokens and --batch must be 1 or more")
-    model, foreign = _architecture(options.model, options.words)
-    facts: dict[str, Any] = {
-        "parameters": counted_parameters(foreign) if foreign else parameter_count(model),
-        "kv_cache_bytes": options.batch * kv_cache_bytes(model, tokens, _BITS[options.dtype]),
-        "prefill_flops": None if foreign else options.batch * forward_flops(model, [tokens], 1),
-        "training_flops_per_token": None if foreign else training_flops(model, [tokens]) // tokens,
-        "tokens": tokens,
-        "batch": options.batch,
-        "dtype": options.dtype,
-    }
+    tokens, batch, bits = parse_length(options.tokens), options.batch, _BITS[options.dtype]
+    require(tokens > 0 and batch > 0, "--tokens and --batch must be 1 or more")
+    model = _model(options.model, options.words)
+    facts: dict[str, Any]
+    if isinstance(model, Footprint):
+        shape = _foreign_shape(model)
+        facts = {
+            "parameters": model.parameters,
+            "kv_cache_bytes": batch * model.cache_bytes(tokens, bits),
+            "state_bytes": batch * model.state_bytes,
+            "prefill_flops": None,
+            "training_flops_per_token": None,
+        }
+    else:
+        shape = _shape(model)
+        facts = {
+            "parameters": parameter_count(model),
+            "kv_cache_bytes": batch * kv_cache_bytes(model, tokens, bits),
+            "state_bytes": 0,
+            "prefill_flops": batch * forward_flops(model, [tokens], 1),
+            "training_flops_per_token": training_flops(model, [tokens]) // tokens,
+        }
     if options.json:
-        print_json(facts)
+        print_json(facts | {"tokens": tokens, "batch": batch, "dtype": options.dtype})
         return 0
-    windows = model.window_pattern.count("S")
-    heads = (
-        f"a latent of {model.latent_rank} + {model.rope_dim}"
-        if model.latent_rank
-        else f"{model.kv_heads} KV heads of {model.head_dim}"
-    )
+    cache, state, flops = (facts[k] for k in ("kv_cache_bytes", "state_bytes", "prefill_flops"))
     rows = [
-        ("attention", f"{model.heads} heads, {heads}"),
-        (
-            "layers",
-            f"{model.layers}" + (f", {windows} with a window of {model.window}" if windows else ""),
-        ),
-        ("parameters", facts["parameters"] and f"{facts['parameters']:,}"),
-        (
-            "KV cache",
-            f"{facts['kv_cache_bytes']:,} bytes ({format_bytes(facts['kv_cache_bytes'])})",
-        ),
-        ("prefill", facts["prefill_flops"] and f"{facts['prefill_flops']:.3g} FLOPs"),
-        (
-            "training",
-            facts["prefill_flops"] and f"{facts['training_flops_per_token']:.3g} FLOPs a token",
-        ),
+        *shape,
+        ("parameters", f"{facts['parameters']:,}"),
+        ("KV cache", f"{cache:,} bytes ({format_bytes(cache)})"),
+        ("of which recurrent state", state and format_bytes(state)),
+        ("prefill", flops and f"{flops:.3g} FLOPs"),
+        ("training", flops and f"{facts['training_flops_per_token']:.3g} FLOPs a token"),
     ]
-    size = f"{options.batch} x {format_length(tokens)} tokens"
-    title = f"{options.model} at {size}, cache in {options.dtype}"
+    title = f"{options.model} at {batch} x {format_length(tokens)} tokens, cache in {options.dtype}"
     print_table(title, ["", ""], [row for row in rows if row[1]])
     return 0
 
 
-def _architecture(name: str, overrides: list[str]) -> tuple[ModelConfig, Any]:
-    """With the transformers config, if our decoder has only the model's cache in common."""
+def _shape(model: ModelConfig) -> list[tuple[str, str]]:
+    heads = f"{model.kv_heads} KV heads of {model.head_dim}"
+    if model.latent_rank:
+        heads = f"a latent of {model.latent_rank} + {model.rope_dim}"
+    windows = model.window_pattern.count("S")
+    windowed = f", {windows} with a window of {model.window}" * bool(windows)
+    return [("attention", f"{model.heads} heads, {heads}"), ("layers", f"{model.layers}{windowed}")]
+
+
+def _foreign_shape(model: Footprint) -> list[tuple[str, str]]:
+    layers = Counter(zip(model.vectors[::2], model.vectors[1::2], strict=True))
+    return [
+        (
+            f"{count} layers",
+            f"{keys.heads} KV heads of {keys.dim} + {values.dim}"
+            + f", a window of {keys.window}" * bool(keys.window),
+        )
+        for (keys, values), count in layers.items()
+    ]
+
+
+def _model(name: str, overrides: list[str]) -> ModelConfig | Footprint:
     path = Path(name).expanduser()
     is_preset = name.lower() in names_in(CONF / "model") and not path.exists()
     composer = Composer(StudyFile(groups={"model": name} if is_preset else FROM_START), overrides)
@@ -81,29 +97,27 @@ def _architecture(name: str, overrides: list[str]) -> tuple[ModelConfig, Any]:
     )
     changes = composer.values().get("model", {})
     if is_preset:
-        return parse_section("model", changes), None
-    model, foreign = _stored(path if path.is_file() else locate(Start(str(path)), download=False))
+        return parse_section("model", changes)
+    model = _stored(path if path.is_file() else locate(Start(str(path)), download=False))
+    if isinstance(model, ModelConfig):
+        return parse_section("model", changed_model(asdict(model), changes))
     require(
-        not (foreign and changes),
-        f"model settings cannot apply to {name}, which our decoder does not express",
+        not changes, f"model settings cannot apply to {name}, which our decoder does not express"
     )
-    return parse_section("model", changed_model(asdict(model), changes)), foreign
+    return model
 
 
-def _stored(path: Path) -> tuple[ModelConfig, Any]:
+def _stored(path: Path) -> ModelConfig | Footprint:
+    """Our formulas, which give FLOPs too, stand only where they agree with transformers' model."""
     if folders.is_ours(path):
-        return folders.load_architecture(path), None
-    file = path if path.is_file() else path / "config.json"
+        return folders.load_architecture(path)
+    config = read_config(path)
     try:
-        options = json.loads(file.read_text(encoding="utf-8-sig"))
-        if options.get("model_type") == OWN_MODEL_TYPE:
-            return from_transformers_config(options), None
-        config = parsed_config(options)
-    except Exception as error:  # Each config class validates in its own way.
-        raise UsageError(
-            f"cannot read {file} as a transformers config ({str(error)[:200]})"
-        ) from error
-    try:
-        return from_transformers_config(config.to_dict()), None
-    except (InexpressibleError, AttributeError):
-        return cache_shape(config), config
+        ours = from_transformers_config(config.to_dict())
+    except InexpressibleError:
+        return footprint_of(config)
+    if config.model_type == OWN_MODEL_TYPE:
+        return ours
+    theirs = footprint_of(config)
+    sizes = (parameter_count(ours), kv_cache_bytes(ours, MAX_EVAL_LENGTH))
+    return ours if sizes == (theirs.parameters, theirs.cache_bytes(MAX_EVAL_LENGTH, 16)) else theirs

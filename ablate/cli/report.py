@@ -23,12 +23,11 @@ def execute(options: Namespace) -> int:
         ),
         f"the report would replace its source, {source}; choose another --out",
     )
-    require(all("=" in rule for rule in options.where), "write --where as kv_heads=8,1")
-    rules = (rule.partition("=") for rule in options.where)
     choices = ("metric", "factors", "formula", "stage", "length", "category", "task")
     analysis = Analysis(
         options.source,
-        where={factor.strip(): levels.split(",") for factor, _, levels in rules},
+        where=_rules(options.where, "--where as kv_heads=8,1"),
+        slice=_rules(options.slice, "--slice as language=de,fr"),
         **{name: getattr(options, name) for name in choices},
     )
     page = analysis.write_report(folder, options.effect_size)
@@ -37,6 +36,12 @@ def execute(options: Namespace) -> int:
         _print(analysis, "Seeds needed", analysis.seeds_needed(options.effect_size))
     print(f"\nWrote {page}")
     return 0
+
+
+def _rules(written: list[str], example: str) -> dict[str, list[str]]:
+    require(all("=" in rule for rule in written), f"write {example}")
+    rules = (rule.partition("=") for rule in written)
+    return {name.strip(): values.split(",") for name, _, values in rules}
 
 
 def print_analysis(analysis: Analysis) -> None:

@@ -10,6 +10,7 @@ from ablate.study.plan.single import only_model, study_of
 from ablate_base.errors import require
 from ablate_base.files import atomically, require_new
 from evals.harness.tasks import GROUP, write_tasks
+from evals.kinds.base import Order
 from evals.prompts import Prompter
 
 
@@ -22,9 +23,13 @@ def execute(options: Namespace) -> int:
     asked = [exam.items.questions for exam in plan.runs[0].evaluations[-1].exams]
     require(asked, "this suite has no task; choose another, such as eval=recall")
     with atomically(folder.absolute()) as scratch:
-        names = write_tasks(
-            [(Prompter(s.task, tokenizer, s.length, s.is_chat), s.data) for s in asked], scratch
+        orders = (
+            Order(
+                Prompter(each.task, tokenizer, each.length, each.is_chat), each.data, each.must_fill
+            )
+            for each in asked
         )
+        names = write_tasks(orders, scratch)
     model = f"pretrained={options.model},max_length={max(each.length for each in asked)}"
     command = [
         "lm_eval",

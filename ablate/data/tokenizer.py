@@ -1,11 +1,14 @@
 """A transformers tokenizer, with the study's rules for special tokens."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
-from ablate_base.errors import UsageError, require
+from ablate.data.chat import THINKING_MARKS, Chat, without_thoughts
+from ablate_base.errors import UsageError, first_line, require
 from ablate_base.files import read_record, reading, write_record
 
 _RULES_FILE = "bos.json"
@@ -23,9 +26,19 @@ class Tokenizer:
         self.backend = backend
         self.prefix: list[int] = [backend.bos_token_id] if add_bos else []
         self.eos: int = backend.eos_token_id
-        # A chat model ends its turn with a special token that need not be EOS.
-        special = {index for index, token in backend.added_tokens_decoder.items() if token.special}
-        self.end_tokens = frozenset(special - {backend.unk_token_id} | {self.eos})
+        self.end_tokens = frozenset([self.eos])
+        added = backend.added_tokens_decoder
+        self._specials = {i for i, token in added.items() if token.special} - {backend.unk_token_id}
+        spelled = {token.content for token in added.values()}
+        self._thinking_marks = [marks for marks in THINKING_MARKS if marks[0] in spelled]
+        ends = "".join(chain(*self._thinking_marks))
+        self._hidden = {index for index in self._specials if added[index].content not in ends}
+
+    def ending_at(self, tokens: Iterable[int]) -> Self:
+        """For a model that also ends its replies with these."""
+        changed = copy.copy(self)
+        changed.end_tokens = self.end_tokens.union(tokens)
+        return changed
 
     @classmethod
     def load(
@@ -39,7 +52,7 @@ class Tokenizer:
             )
         except (OSError, ValueError) as error:
             raise UsageError(
-                f"cannot load the tokenizer {name} ({str(error).splitlines()[0]}); give a hub name "
+                f"cannot load the tokenizer {name} ({first_line(error)}); give a hub name "
                 "or a folder, or run `ablate data` on a machine that reaches the hub"
             ) from error
         return cls(backend, add_bos)
@@ -62,6 +75,7 @@ class Tokenizer:
         from tokenizers.processors import TemplateProcessing
 
         backend = copy.deepcopy(self.backend)
+        backend.init_kwargs.pop("auto_map", None)  # Others may trust the code that it names.
         if backend("a")["input_ids"] != self.prefix + self.encode(["a"])[0]:
             special = [(backend.bos_token, token) for token in self.prefix]
             template = [*(name for name, _ in special), "$A"]
@@ -87,8 +101,18 @@ class Tokenizer:
     def __len__(self) -> int:
         return len(self.backend)
 
+    @property
+    def reach(self) -> int:
+        """The embeddings that any text needs. Special tokens past them are never used."""
+        used = set(self.backend.get_vocab().values()) - self._specials
+        return 1 + max([*used, self.eos, *self.prefix])
+
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """No BOS or EOS is added, and text that spells a special token stays text."""
+        encoded = self._encode(texts)
+        return [t if self._specials.isdisjoint(t) else self._spelled_out(t) for t in encoded]
+
+    def _encode(self, texts: Sequence[str]) -> list[list[int]]:
         if not self.backend.is_fast:
             return self._call(texts, split_special_tokens=True)["input_ids"]
         # transformers would also work out each token's offsets. It sets these anew on each call.
@@ -98,22 +122,43 @@ class Tokenizer:
         core.no_padding()
         return [each.ids for each in core.encode_batch_fast(list(texts), add_special_tokens=False)]
 
+    def _spelled_out(self, tokens: list[int]) -> list[int]:
+        """A Unigram vocabulary holds its special tokens as pieces, which ordinary text can hit."""
+        return [piece for token in tokens for piece in self._pieces(token)]
+
+    def _pieces(self, token: int) -> list[int]:
+        if token not in self._specials:
+            return [token]
+        return self.backend.convert_tokens_to_ids(list(self.backend.convert_ids_to_tokens(token)))
+
+    def encode_with_specials(self, texts: Sequence[str]) -> list[list[int]]:
+        """For text in which a template has put special tokens on purpose."""
+        return self._call(texts, split_special_tokens=False)["input_ids"]
+
     def encode_chat(self, texts: Sequence[str]) -> list[list[int]]:
+        return self._chat.encode(texts)
+
+    @cached_property
+    def _chat(self) -> Chat:
         require(self.backend.chat_template, "the tokenizer has no chat template; drop eval.chat")
-        turns = [[{"role": "user", "content": text}] for text in texts]
-        rendered = self.backend.apply_chat_template(
-            turns, tokenize=False, add_generation_prompt=True
-        )
-        return self._call(rendered, split_special_tokens=False)["input_ids"]
+        return Chat(self.backend, self.encode, self.encode_with_specials)
 
     def offsets(self, texts: Sequence[str]) -> list[list[tuple[int, int]]]:
         """The [start, end) characters of each token of `encode`."""
         require(self.backend.is_fast, "this tokenizer gives no character offsets; use a fast one")
         encoded = self._call(texts, split_special_tokens=True, return_offsets_mapping=True)
-        return encoded["offset_mapping"]
+        return [
+            [span for token, span in zip(*row, strict=True) for _ in self._pieces(token)]
+            for row in zip(encoded["input_ids"], encoded["offset_mapping"], strict=True)
+        ]
 
     def decode(self, tokens: Sequence[int]) -> str:
         return self.backend.decode(list(tokens), clean_up_tokenization_spaces=False)
+
+    def answer(self, reply: Sequence[int]) -> str | None:
+        """Its text without special tokens and thoughts. None if it is still thinking."""
+        text = self.decode([token for token in reply if token not in self._hidden])
+        return without_thoughts(text, self._thinking_marks)
 
     def _call(self, texts: Sequence[str], **options: Any) -> Any:
         return self.backend(

@@ -17,6 +17,7 @@ from ablate.model.accounting import kv_cache_bytes
 from ablate.model.attention.select import select_kernel
 from ablate.model.decoder import Decoder
 from ablate.model.readout import target_log_probs
+from ablate_base.errors import require
 
 Tokens = Sequence[int]
 Completion = tuple[int, list[int], float, bool]
@@ -25,7 +26,19 @@ Completion = tuple[int, list[int], float, bool]
 MAX_BATCH_ROWS = 64
 
 
+def require_known_tokens(sequences: Sequence[Tokens], vocab_size: int) -> None:
+    """A tokenizer may have more tokens than its model, which is harmless until one is used."""
+    highest = max((np.max(tokens) for tokens in sequences if len(tokens)), default=0)
+    require(
+        highest < vocab_size,
+        f"the text has the token {highest}, but the model knows only {vocab_size}; use the "
+        "model's own tokenizer",
+    )
+
+
 class Engine:
+    name = "longablate"
+
     def __init__(
         self,
         model: Decoder,
@@ -66,6 +79,7 @@ class Engine:
         is_finished: Callable[[list[int]], bool] = lambda _: False,
     ) -> Iterator[Completion]:
         """Yield each prompt's results when they are ready, in any order. A gold may be empty."""
+        require_known_tokens([*prompts, *golds], self.model.config.vocab_size)
         groups = group_by_prefix(prompts)
         group_of = {member: i for i, group in enumerate(groups) for member in group.members}
         sizes = {i: len(prompts[i]) + max(new_tokens, len(golds[i])) for i in group_of}
@@ -105,6 +119,7 @@ class Engine:
     @torch.inference_mode()
     def token_losses(self, sequences: Sequence[Tokens]) -> list[NDArray[np.float32]]:
         """For each sequence, the loss in nats of every token after the first."""
+        require_known_tokens(sequences, self.model.config.vocab_size)
         losses = []
         for batch in self._batches(dict(enumerate(map(len, sequences)))):
             targets = [sequences[index][1:] for index in batch]

@@ -71,8 +71,12 @@ def kv_cache_bytes(model: ModelConfig, tokens: int, bits: int = 16) -> int:
     vectors, dim = 2 * model.kv_heads, model.head_dim
     if model.latent_rank:
         vectors, dim = 1, model.latent_rank + model.rope_dim
+    return kept * vectors * vector_bytes(dim, bits)
+
+
+def vector_bytes(dim: int, bits: int) -> int:
     grids = 4 * dim // quantisation_group(dim) if bits < 16 else 0
-    return kept * vectors * (dim * bits // 8 + grids)
+    return dim * bits // 8 + grids
 
 
 def quantisation_group(dim: int) -> int:

@@ -175,7 +175,7 @@ def from_transformers_config(options: dict[str, Any]) -> ModelConfig:
 def _windowed_layers(options: dict[str, Any], family: Family) -> tuple[int, ...]:
     if not options.get("sliding_window"):
         return ()
-    if options["model_type"] == "mistral":  # It windows every layer and ignores layer_types.
+    if options["model_type"] == "mistral":  # With layer_types, transformers makes it ministral.
         return tuple(range(options["num_hidden_layers"]))
     kinds = options["layer_types"] if family.has_windows else []
     return tuple(layer for layer, kind in enumerate(kinds) if kind == _SLIDING)

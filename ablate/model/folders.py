@@ -1,6 +1,7 @@
 """The files of a model folder, ours or transformers'. Imports without torch."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 from safetensors import safe_open
@@ -27,13 +28,21 @@ def shard_names(index: Path) -> list[str]:
     return sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
 
 
+def weight_names(folder: Path) -> list[str]:
+    """The files that may hold the weights or list their shards. The first that exists counts."""
+    if is_ours(folder):
+        return [WEIGHTS_FILE]
+    with suppress(OSError, ValueError, KeyError):
+        return [json.loads((folder / "config.json").read_bytes())["transformers_weights"]]
+    return [SINGLE_FILE, SHARD_INDEX]
+
+
 def weight_files(folder: Path) -> list[Path]:
     """The safetensors files that hold the model. Empty unless all of them are there."""
-    names = [WEIGHTS_FILE if is_ours(folder) else SINGLE_FILE]
-    if not (folder / names[0]).exists() and (folder / SHARD_INDEX).exists():
-        names = shard_names(folder / SHARD_INDEX)
-    paths = [folder / name for name in names]
-    return paths if all(path.exists() for path in paths) else []
+    paths = [path for name in weight_names(folder) if (path := folder / name).exists()][:1]
+    if paths and paths[0].suffix == ".json":
+        paths = [folder / name for name in shard_names(paths[0])]
+    return paths if all(path.exists() and path.suffix == ".safetensors" for path in paths) else []
 
 
 def require_whole(weights: Path, cure: str) -> None:

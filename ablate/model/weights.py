@@ -17,7 +17,7 @@ from ablate.model.families import (
     to_transformers_config,
     transformers_weight_name,
 )
-from ablate.model.folders import ARCHITECTURE_FILE, WEIGHTS_FILE, weight_files
+from ablate.model.folders import ARCHITECTURE_FILE, WEIGHTS_FILE
 from ablate.model.initialisation import Weights, build_model
 from ablate_base.errors import require
 from ablate_base.files import atomically, write_record
@@ -29,21 +29,16 @@ def save_weights(config: ModelConfig, weights: Mapping[str, Tensor], folder: Pat
         save_file({name: tensor.contiguous() for name, tensor in weights.items()}, scratch)
 
 
-def stored_weights(folder: Path, config: ModelConfig) -> Weights:
-    """Reads our folders and transformers', a slice at a time."""
-    readers = [safe_open(path, "pt") for path in weight_files(folder)]
-    holders = {name: reader for reader in readers for name in reader.keys()}  # noqa: SIM118
+def stored_weights(folder: Path) -> Weights:
+    """What `save_weights` wrote, a slice at a time."""
+    reader = safe_open(folder / WEIGHTS_FILE, "pt")
 
     def read(name: str, shape: Sequence[int], rows: range) -> Tensor:
-        spellings = (name, f"decoder.{name}", transformers_weight_name(name, config))
-        stored = next((spelling for spelling in spellings if spelling in holders), "")
-        require(stored, f"{folder} lacks the weight {spellings[-1]}; is it a whole causal LM?")
-        tensor = holders[stored].get_slice(stored)
         require(
-            tensor.get_shape() == list(shape),
-            f"{folder} holds {stored} as {tensor.get_shape()}, but its config says {list(shape)}",
+            name in reader.keys() and reader.get_slice(name).get_shape() == list(shape),  # noqa: SIM118
+            f"{folder} holds no {name} of shape {list(shape)}, which its architecture needs",
         )
-        return tensor[rows.start : rows.stop]
+        return reader.get_slice(name)[rows.start : rows.stop]
 
     return read
 

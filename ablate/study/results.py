@@ -45,8 +45,8 @@ def model_of(plan: Plan, stage: str | None, levels: dict[str, Any]) -> "Decoder"
     import torch
 
     from ablate.model.initialisation import build_model, initial_weights
-    from ablate.model.weights import stored_weights
-    from ablate.study.execute.workplace import model_folder, verify_weights
+    from ablate.study.execute.engines import weights_of
+    from ablate.study.execute.workplace import verify_weights
 
     run, *others = _runs_at(plan, levels)
     require(not others, f"{len(others) + 1} runs have those levels; name one, such as {run.label}")
@@ -62,7 +62,7 @@ def model_of(plan: Plan, stage: str | None, levels: dict[str, Any]) -> "Decoder"
         require(state != "diverged", f"{run.label} diverged in {weights.name}, and left no weights")
         require(state, f"{run.label} has not finished {weights.name}; call run() first")
         weights.check_stored(plan.root)
-    read = stored_weights(model_folder(weights, plan.root), weights.architecture)
+    read = weights_of(weights, plan.root)
     model = build_model(weights.architecture, lambda *key: read(*key).to(torch.float32, copy=True))
     verify_weights(weights, plan.root)
     return model
@@ -97,13 +97,16 @@ def _item_tables(
     root, runtime = plan.root, runs[0].config.runtime
 
     @cache  # Runs share their prompts, so each long text is held once.
-    def asked(source: Items) -> pd.DataFrame:
-        items = (
-            source.open(root) if root.has_result(source.id) else built_items(source, root, runtime)
-        )
+    def asked(source: Items) -> tuple[pd.DataFrame, int]:
+        is_stored = root.has_result(source.id)
+        items = source.open(root) if is_stored else list(built_items(source, root, runtime))
         decode = stored_tokenizer(source.questions.vocabulary, root).decode
-        rows = [(n, decode(i.prompt), i.answers, i.depth) for n, i in enumerate(items)]
-        return pd.DataFrame(rows, columns=["item", "prompt", "answers", "depth"])
+        rows = [
+            (n, decode(i.prompt), i.answers, i.depth, len(i.prompt)) for n, i in enumerate(items)
+        ]
+        table = pd.DataFrame(rows, columns=["item", "prompt", "answers", "depth", "prompt_tokens"])
+        own = pd.DataFrame([item.fields for item in items])
+        return table.join(own, rsuffix="_field"), source.scored_length(items)
 
     for run in runs:
         evaluation = _evaluation_after(run, stage)
@@ -114,15 +117,18 @@ def _item_tables(
         replies = read_lines(root.stage(evaluation.id) / REPLIES)
         texts = {(row["task"], row["length"], row["item"]): row["text"] for row in replies}
         for items in (exam.items for exam in evaluation.exams):
-            name, tokens = items.questions.task.name, items.questions.length
-            if task in (None, name) and length in (None, tokens):
-                table = asked(items).copy(deep=False)
+            if task not in (None, name := items.questions.task.name):
+                continue
+            table, tokens = asked(items)
+            if length in (None, tokens) and len(table):
+                table = table.copy(deep=False)
                 table.insert(2, "reply", [texts.get((name, tokens, n)) for n in table["item"]])
                 place = {"seed": run.config.seed, "stage": evaluation.parent.name}
                 place = run.cell.factors | place | {"task": name, "length": tokens}
                 own = scores[(scores["task"] == name) & (scores["length"] == tokens)]
                 values = own.pivot(index="item", columns="metric", values="value")
-                yield pd.DataFrame(place, table.index).join(table).join(values, on="item")
+                table = table.join(values, on="item", lsuffix="_field")
+                yield pd.DataFrame(place, table.index).join(table, rsuffix="_field")
 
 
 def _runs_at(plan: Plan, levels: dict[str, Any]) -> list[Run]:

@@ -67,11 +67,14 @@ def _items(stages: Path, evaluations: list[str]) -> pd.DataFrame:
 
     tables = []
     for key in evaluations:
-        path, names = stages / key / "items.parquet", ["task", "cluster", "metric"]
+        path, names = stages / key / "items.parquet", ["task", "cluster", "metric", "fields"]
         with reading(path):
-            table = pyarrow.parquet.ParquetFile(path, read_dictionary=names).read()
+            held = pyarrow.parquet.read_schema(path).names
+            table = pyarrow.parquet.ParquetFile(path, read_dictionary={*names} & {*held}).read()
         tables.append(table.append_column("eval", pa.repeat(key, len(table)).dictionary_encode()))
-    return pa.concat_tables(tables).to_pandas() if tables else pd.DataFrame()
+    if not tables:
+        return pd.DataFrame()
+    return pa.concat_tables(tables, promote_options="default").to_pandas()
 
 
 def _curves(stages: Path, runs: list[Json]) -> pd.DataFrame:

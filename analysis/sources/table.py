@@ -17,14 +17,10 @@ from analysis.sources.columns import (
     find_column,
     score_columns,
 )
-from analysis.sources.spreadsheet import as_numbers, as_scores, is_missing, read_sheet
+from analysis.sources.spreadsheet import as_numbers, as_scores, is_missing
 
 MAX_RUNS = 10_000
 _BASELINES = {"0", "none", "off", "no", "false", "baseline", "control", "mha", "full", "pre"}
-
-
-def read_table(path: Path, factors: Sequence[str] = (), metric: str | None = None) -> Results:
-    return from_sheet(read_sheet(path), path, factors, metric)
 
 
 def from_sheet(
@@ -148,6 +144,12 @@ def _run_numbers(levels: pd.DataFrame, known: pd.DataFrame, path: Path) -> pd.Se
     if run.max() >= MAX_RUNS:
         raise AnalysisError(f"{path} has over {MAX_RUNS:,} runs; name fewer columns with --factors")
     return run
+
+
+def as_design(sheet: pd.DataFrame) -> pd.DataFrame:
+    """Every column as a factor."""
+    factors = {name: _factor(_levels(sheet[name]), False) for name in sheet}
+    return pd.DataFrame(factors, sheet.index)
 
 
 def _factor(column: pd.Series, is_in_study_order: bool) -> pd.Categorical:

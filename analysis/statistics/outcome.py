@@ -1,6 +1,5 @@
 """One number for each run, with how much each cluster of items moves it."""
 
-import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ablate_base.runs import is_lower_better
 from analysis.errors import AnalysisError, unknown
 from analysis.lengths import read_length, show_length, split_length
 from analysis.results import Results
@@ -66,7 +66,7 @@ class Outcome:
 
     @property
     def is_lower_better(self) -> bool:
-        return bool(re.search("loss|ppl|perplexity|error|nll|bpb|bits_per", self.metric.lower()))
+        return is_lower_better(self.metric)
 
     @property
     def title(self) -> str:
@@ -80,9 +80,9 @@ class Outcome:
     def items(self) -> pd.DataFrame:
         """The items behind `rows`, each with its `share` of its run's value."""
         everything, keys = self.results.items, ["eval", *_PART]
-        if everything.empty or self.selection.length is None:
+        if everything.empty:
             return pd.DataFrame()
-        is_wanted = everything["length"] == self.selection.length
+        is_wanted = everything["length"].fillna(0) == (self.selection.length or 0)
         for key in keys:
             is_wanted &= everything[key].isin(self.rows[key].unique())
         rows = self.rows[[*keys, "run", "share", "value"]].rename(columns={"value": "mean"})

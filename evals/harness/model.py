@@ -10,15 +10,19 @@ from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
 
 from evals.errors import TaskError
 from evals.protocols import LanguageModel, Tokenizer
-from evals.runner import StopRule
+from evals.stopping import StopRule
 
 
 class HarnessModel(TemplateLM):
     """Requests that share a context share its prefill. No prompt is ever cut."""
 
-    def __init__(self, model: LanguageModel, tokenizer: Tokenizer, max_length: int) -> None:
+    def __init__(
+        self, model: LanguageModel, tokenizer: Tokenizer, max_length: int, longest: int = 0
+    ) -> None:
+        """Rolling losses take windows of `max_length`. Other requests may reach `longest`."""
         super().__init__()
         self._model, self._tokenizer, self.max_length = model, tokenizer, max_length
+        self._longest = max(longest, max_length)
 
     @property
     def eot_token_id(self) -> int:
@@ -37,6 +41,11 @@ class HarnessModel(TemplateLM):
     def _loglikelihood_tokens(self, requests: Sequence[Any], **_: Any) -> list[tuple[float, bool]]:
         prompts = [context or [self.prefix_token_id] for _, context, _ in requests]
         golds = [continuation for *_, continuation in requests]
+        if not all(golds):
+            raise TaskError(
+                "one token spans the end of an lm-eval context and its continuation, which leaves "
+                "that no token to score; change the task's target_delimiter"
+            )
         self._require_fit([len(p) + len(g) - 1 for p, g in zip(prompts, golds, strict=True)])
         scored = sorted(self._model.complete(prompts, golds, 0, lambda _: True))
         return [(log_likelihood, is_greedy) for *_, log_likelihood, is_greedy in scored]
@@ -67,12 +76,12 @@ class HarnessModel(TemplateLM):
             for place, tokens, *_scores in self._model.complete(
                 prompts, [[]] * len(prompts), new_tokens, rule
             ):
-                replies[indices[place]] = rule.text(tokens)
+                replies[indices[place]] = rule.text(tokens) or ""
         return [replies[index] for index in range(len(requests))]
 
     def _require_fit(self, lengths: list[int]) -> None:
-        if max(lengths, default=0) > self.max_length:
+        if max(lengths, default=0) > self._longest:
             raise TaskError(
                 f"an lm-eval request has {max(lengths)} tokens, over the model's "
-                f"{self.max_length}; choose a shorter task for eval.lm_eval"
+                f"{self._longest}; raise eval.lengths, or choose a shorter task"
             )

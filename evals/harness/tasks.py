@@ -10,11 +10,12 @@ import yaml
 
 from evals.assets import read_jsonl
 from evals.errors import TaskError
-from evals.items import build_items
-from evals.metrics import METRICS, as_points, score_reply
-from evals.prompts import Prompter
-from evals.runner import cut_at_stop
-from evals.scoring import LIKELIHOOD
+from evals.items import Item, reached_length
+from evals.kinds import kind_of
+from evals.kinds.base import LIKELIHOOD, Order
+from evals.kinds.replies import Replies
+from evals.stopping import cut_at_stop
+from evals.task import Task
 
 GROUP = "longablate"
 _LOADER = """from functools import partial
@@ -26,31 +27,39 @@ documents = partial(tasks.documents, Path(__file__).parent)
 """
 
 
-def write_tasks(prompters: Iterable[tuple[Prompter, Path]], folder: Path) -> list[str]:
-    """Each prompter comes with its data folder. Returns the names of the lm-eval tasks."""
+def write_tasks(orders: Iterable[Order], folder: Path) -> list[str]:
+    """Returns the names of the lm-eval tasks."""
     folder.mkdir()
     (folder / "loader.py").write_text(_LOADER)
-    return [name for prompter, data in prompters for name in _write_task(prompter, data, folder)]
+    return [name for order in orders for name in _write_task(order, folder)]
 
 
-def _write_task(prompter: Prompter, data: Path, folder: Path) -> Iterable[str]:
-    task = prompter.task
-    if task.kind == "perplexity" or prompter.is_chat:
+def _write_task(order: Order, folder: Path) -> Iterable[str]:
+    prompter = order.prompter
+    task, kind = prompter.task, kind_of(prompter.task)
+    if not isinstance(kind, Replies) or prompter.is_chat:
         raise TaskError(
-            f"{task.name} cannot run in lm-eval with perplexity or eval.chat; use `ablate eval`"
+            f"{task.name} cannot run in lm-eval, which takes only written replies without "
+            "eval.chat; use `ablate eval`"
         )
-    name = re.sub(r"\W", "_", f"{GROUP}_{task.name}_{prompter.length}")
+    if not (built := list(kind.build(order))):
+        return []
+    items = [item for item, _ in built]
+    length = reached_length(items, prompter.length) if task.source == "file" else prompter.length
+    name = re.sub(r"\W", "_", f"{GROUP}_{task.name}_{length}")
+    rules = {"kind": task.kind, "stop": task.stop, "whole_words": task.whole_words}
     with (folder / f"{name}.jsonl").open("x", encoding="utf-8") as file:
-        for item, text in build_items(prompter, data):
-            grading = json.dumps({"kind": task.kind, "stop": task.stop, "answers": item.answers})
+        for item, text in built:
+            grading = json.dumps(rules | {"answers": item.answers, "facts": item.grading})
             row = {"prompt": text, "gold": prompter.tokenizer.decode(item.gold), "grading": grading}
             file.write(json.dumps(row) + "\n")
+    new_tokens = max(item.new_tokens or task.new_tokens for item in items)
     # Stop strings apply when scoring, since lm-eval would stop at a newline before the answer.
-    generation = {"until": [], "max_gen_toks": task.new_tokens, "do_sample": False}
+    generation = {"until": [], "max_gen_toks": new_tokens, "do_sample": False}
     variants = {
         name: (
             "score_generation",
-            METRICS[task.kind],
+            kind.metrics,
             {"output_type": "generate_until", "generation_kwargs": generation},
         )
     }
@@ -95,7 +104,10 @@ def documents(folder: Path, items: str, items_length: int, **model_args: Any) ->
 def score_generation(document: dict[str, str], results: list[str]) -> dict[str, float]:
     grading = json.loads(document["grading"])
     reply = cut_at_stop(results[0], grading["stop"])
-    return as_points(score_reply(grading["kind"], reply, grading["answers"]))
+    task = Task("", "", grading["kind"], likelihood=False, whole_words=grading.get("whole_words"))
+    item = Item("", (), answers=grading["answers"], grading=grading.get("facts", {}))
+    [scores] = kind_of(task).score(task, [item], [{"text": reply}])
+    return {metric: scores[metric].value for metric in kind_of(task).metrics}
 
 
 def score_likelihood(_: dict[str, str], results: list[tuple[float, bool]]) -> dict[str, float]:

@@ -8,6 +8,7 @@ from random import Random
 from typing import Any, TypeVar
 
 from evals.assets import Asset
+from evals.protocols import Tokenizer
 from evals.task import Record, Task
 
 T = TypeVar("T")
@@ -21,6 +22,13 @@ class Request:
     length: int
     data: Path
     """The folder that holds assets."""
+    tail: int = 0
+    """For a generated context: the units of filler that end it, after all the evidence."""
+    interpret: Callable[[Record], Record] = lambda row: row
+    is_wanted: Callable[[Record], bool] = lambda _: True
+    """With `interpret`, for a user's file: what its kind makes of a row, and which rows to ask."""
+    tokenizer: Tokenizer | None = None
+    """For a source that makes its own prompts."""
 
     def __getitem__(self, option: str) -> Any:
         return self.task.options[option]
@@ -32,8 +40,12 @@ class Request:
 
     def sample(self, keys: Iterable[T], count: int | None = None) -> list[T]:
         """A fixed random choice of distinct keys. A larger sample contains a smaller one."""
-        ranked = sorted(set(keys), key=lambda key: hashlib.sha256(str(key).encode()).digest())
+        ranked = sorted(set(keys), key=rank_of)
         return ranked[: self.task.samples if count is None else count]
+
+
+def rank_of(key: object) -> int:
+    return int.from_bytes(hashlib.sha256(str(key).encode()).digest())
 
 
 def _no_assets(_: Request) -> Sequence[Asset]:
@@ -55,17 +67,23 @@ class Stored:
 
     records: Callable[[Request], Iterator[Record]]
     assets: Callable[[Request], Sequence[Asset]] = _no_assets
+    check: Callable[[Request], None] = lambda _: None
+    """A quick look at a user's file."""
 
 
 def texts(lines: Iterable[str]) -> list[dict[str, Any]]:
     return [{"text": line} for line in lines]
 
 
-def place_at(filler: Sequence[T], placed: Sequence[tuple[float, T]]) -> list[T]:
-    """Insert each thing at its depth: 0 is before all the filler, and 1 after it."""
+def place_at(filler: Sequence[T], placed: Sequence[tuple[float, T]], tail: int = 0) -> list[T]:
+    """Insert each thing at its depth: 0 is before all the filler, and 1 just before its `tail`.
+
+    The tail is at most half of the whole, so that a short context still has depths.
+    """
+    span = max(len(filler) - min(tail, (len(filler) + len(placed)) // 2), 0)
     mixed = list(filler)
     for depth, thing in sorted(placed, key=lambda pair: pair[0])[::-1]:
-        mixed.insert(round(depth * len(filler)), thing)
+        mixed.insert(round(depth * span), thing)
     return mixed
 
 
@@ -91,3 +109,7 @@ _SYLLABLES = [consonant + vowel for consonant in "bdfgklmnprstvz" for vowel in "
 def invented_words(random: Random, count: int, syllables: int = 4) -> list[str]:
     """Distinct and equally long, so that none contains another."""
     return distinct(lambda: "".join(random.choices(_SYLLABLES, k=syllables)), count)
+
+
+def invented_names(random: Random, count: int) -> list[str]:
+    return [word.title() for word in invented_words(random, count)]

@@ -1,16 +1,19 @@
 """Records from HELMET's released data folder (Yen et al., 2024)."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from evals.assets import HelmetFile, Row
 from evals.errors import TaskError
+from evals.matching import contains
 from evals.metrics import flatten
 from evals.sources.base import Request, Stored, nearest_depth, texts
-from evals.sources.synthetic import cited_list, cited_prose, demos_from
 from evals.task import Record
 
 LENGTHS = (8192, 16384, 32768, 65536, 131072)
+_DEMO_DOCUMENTS = 5
 
 
 def units(request: Request) -> int:
@@ -109,12 +112,19 @@ def _rag_files(request: Request) -> Sequence[HelmetFile]:
     ]
 
 
+def recorded_depth(row: Row, passages: int) -> float | None:
+    """HELMET's own mark of where the gold passage lies, as a share or as a place."""
+    if not isinstance(depth := row.get("depth"), int | float):
+        return None
+    return nearest_depth(depth if depth <= 1 else depth / max(passages - 1, 1))
+
+
 def _rag_record(row: Row, name: str) -> Record:
     answers, passages = flatten(row["answers"]), row["ctxs"]
-    golds = [answer.lower() for answer in answers]
-    holders = (i for i, p in enumerate(passages) if any(g in p["text"].lower() for g in golds))
-    first = next(holders, None)
-    depth = None if first is None else nearest_depth(first / max(len(passages) - 1, 1))
+    depth = recorded_depth(row, len(passages))
+    marked = [place for place, passage in enumerate(passages) if passage.get("has_answer")]
+    if depth is None and marked:
+        depth = nearest_depth(marked[0] / max(len(passages) - 1, 1))
     return Record(passages, {"question": row["question"]}, answers, name, depth=depth)
 
 
@@ -131,8 +141,8 @@ def _rag(request: Request) -> Iterator[Record]:
 
 def _rerank_files(request: Request) -> Sequence[HelmetFile]:
     return [
-        HelmetFile(f"msmarco/test_reranking_data_k{count}_dep3.jsonl")
-        for count in (units(request), 10)
+        HelmetFile(f"msmarco/test_reranking_data_k{passages}_dep3.jsonl")
+        for passages in (units(request), 10)
     ]
 
 
@@ -158,12 +168,34 @@ def _cite_files(request: Request) -> Sequence[HelmetFile]:
 def _cite(request: Request) -> Iterator[Record]:
     [file] = _cite_files(request)
     is_list, rows = request["dataset"] == "qampari", list(file.rows(request.data))
-    # HELMET's demos are part of its prompts, not of its data, so ours are generated.
-    demos = demos_from(cited_list if is_list else cited_prose, request)
-    for name, row in sampled(request, lambda: iter(rows), by_position):
+
+    def record_of(row: Row, name: str, documents: int) -> Record:
         answers = row["answers"] if is_list else [qa["short_answers"] for qa in row["qa_pairs"]]
-        documents = row["docs"][: units(request)]
-        yield Record(documents, {"question": row["question"]}, answers, name, demos=demos)
+        return Record(row["docs"][:documents], {"question": row["question"]}, answers, name)
+
+    # HELMET's demos belong to its prompts, so ours are solved from other rows of its data.
+    candidates = (record_of(row, str(n), _DEMO_DOCUMENTS) for n, row in enumerate(rows))
+    solved = filter(None, (_solved(record, is_list) for record in candidates))
+    demos = tuple(islice(solved, request.task.shots + 1))
+    for name, row in sampled(request, lambda: iter(rows), by_position):
+        others = tuple(demo for demo in demos if demo.cluster != name)
+        yield replace(record_of(row, name, units(request)), demos=others)
+
+
+def _solved(record: Record, is_list: bool) -> Record | None:
+    """With the answers that its documents hold, or the sentences that hold them, each cited."""
+    claims: dict[str, None] = {}
+    for aliases in record.answers:
+        found = (
+            f"{alias if is_list else sentence.rstrip('.')} [{number}]"
+            for number, document in enumerate(record.parts, 1)
+            for sentence in re.split(r"(?<=[a-z]{2}\.) (?=[A-Z])", document["text"])
+            for alias in aliases
+            if contains(sentence, alias)
+        )
+        claims |= dict.fromkeys(islice(found, 1))
+    gold = (", " if is_list else ". ").join(claims) + "."
+    return replace(record, gold=gold) if claims else None
 
 
 SOURCES = {

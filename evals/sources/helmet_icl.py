@@ -70,9 +70,12 @@ def _balanced(examples: list[Example], random: Random) -> Iterator[Example]:
 def _records(request: Request) -> Iterator[Record]:
     train, test = _train_and_test(request)
     labels = sorted({label for _, label in train + test})
-    if len(test) > request.task.samples:
-        test = list(islice(_balanced(test, request.random("test")), request.task.samples))
-    for question, answer in test:
+    # Rounds of every label, without the repeats that `_balanced` gives a rare one.
+    drawn: dict[Example, None] = {}
+    stream, wanted = _balanced(test, request.random("test")), len(set(test))
+    while len(drawn) < min(wanted, request.task.samples):
+        drawn[next(stream)] = None
+    for question, answer in drawn:
         # Fresh demos and fresh label numbers for each question, as in HELMET.
         random = request.random(question)
         numbers = dict(zip(labels, random.sample(range(len(labels)), len(labels)), strict=True))

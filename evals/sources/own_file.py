@@ -1,95 +1,124 @@
-"""A user's own records: one JSON object a line."""
+"""A user's own records, one for each row of a file."""
 
+import heapq
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from evals.assets import Row, read_jsonl
+from evals.assets import Row
 from evals.errors import TaskError
-from evals.sources.base import Request, Stored
+from evals.sources.base import Request, Stored, rank_of
+from evals.sources.tables import as_list, read_rows
 from evals.task import Record, Task, placeholders
 
 _ALIASES = {"text": "context", "answer": "answers"}
+_LISTS = ("context", "answers", "choices", "keypoints")
+_LONGEST_KEPT_FIELD = 200
 
 
 def _records(request: Request) -> Iterator[Record]:
-    """The first `shots` records are the demos, and are not asked."""
+    """The first `shots` rows are the demos. Of the rest, a fixed random sample is asked."""
+    rows, most = _rows(request), request.task.samples
+    demos = tuple(islice(rows, request.task.shots))
+    sample: list[tuple[int, Record]] = []  # A heap, with the row that ranks last on top.
+    count = 0
+    for count, row in enumerate(rows, 1):
+        entry = (-rank_of(count), replace(row, demos=demos, row=count))
+        if (len(sample) < most or entry > sample[0]) and request.is_wanted(entry[1]):
+            (heapq.heappush if len(sample) < most else heapq.heapreplace)(sample, entry)
+    sample.sort(key=lambda entry: (entry[1].row or 0) if count <= most else -entry[0])
+    return (record for _, record in sample)
+
+
+def _check(request: Request) -> None:
+    task = request.task
+    if next(islice(_rows(request), task.shots, None), None) is None:
+        raise TaskError(f"{task.file} has no row to ask, after {task.shots} demos; add rows")
+
+
+def _rows(request: Request) -> Iterator[Record]:
     task = request.task
     if not task.file:
-        raise TaskError(f"task {task.name} needs `file`, a JSONL file of its records")
+        raise TaskError(f"task {task.name} needs `file`, a file of its records")
     path = Path(task.file).expanduser()
-    records = (_record(task, row, path, number) for number, row in read_jsonl(path))
-    demos = tuple(islice(records, task.shots))
-    for record in islice(records, None if task.kind == "perplexity" else task.samples):
-        yield Record(**{**vars(record), "demos": demos})
+
+    def is_header(names: list[str]) -> bool:
+        return "context" in _fields(task, dict.fromkeys(names, ""))
+
+    for place, row in read_rows(path, is_header):
+        try:
+            record = request.interpret(_record(task, _fields(task, row), place))
+            _require_fields(task, record)
+        except ValueError as error:
+            raise TaskError(f"{path}, {place}: {error}") from None
+        yield record
 
 
-def check_first_row(task: Task) -> None:
-    """Raises if the file does not fit the task. The other rows are checked as items are built."""
-    next(_records(Request(task, 0, Path())), None)
-
-
-def has_unused_rows(task: Task) -> bool:
-    if not task.file or task.kind == "perplexity" or not Path(task.file).is_file():
-        return False
-    with Path(task.file).open("rb") as lines:
-        rows = (line for line in lines if line.strip())
-        return any(islice(rows, task.shots + task.samples, None))
-
-
-def _record(task: Task, row: Row, path: Path, number: int) -> Record:
-    def refuse(problem: str) -> TaskError:
-        return TaskError(f"{path}, line {number}: {problem}")
-
-    known = {"context", "answers", "id", "depth", "keypoints", *_ALIASES}
-    spellings = {name.lower(): name for name in known | placeholders(task.template + task.cue)}
-    fields = {spellings.get(key.strip().lower(), key): value for key, value in row.items()}
+def _fields(task: Task, row: Row) -> Row:
+    """Under our names, whatever the letter case of the file's."""
+    known = {"id", "depth", *_LISTS, *_ALIASES, *_placeholders(task)}
+    spellings = {name.lower(): name for name in known}
+    fields = {spellings.get(key.strip().lower(), key.strip()): value for key, value in row.items()}
+    by_lower = {key.strip().lower(): value for key, value in row.items()}
+    for ours, theirs in task.columns.items():
+        names = [theirs] if isinstance(theirs, str) else theirs
+        values = [by_lower.get(name.strip().lower()) for name in names]
+        while values[1:] and values[-1] is None:  # A row with fewer choices than the rest.
+            values.pop()
+        fields[_ALIASES.get(ours, ours)] = values[0] if isinstance(theirs, str) else values
     for alias, name in _ALIASES.items():
         if alias in fields:
             fields.setdefault(name, fields[alias])
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _record(task: Task, fields: Row, place: str) -> Record:
+    own = {name: value for name, value in fields.items() if _is_label(name, value)}
+    fields = {name: as_list(value) if name in _LISTS else value for name, value in fields.items()}
     context = fields.pop("context", None)
     parts = context if isinstance(context, list) else [context]
     if not context or not all(isinstance(part, str | dict) for part in parts):
-        raise refuse("`context` must be a text or a list of passages")
-    parts = [{"text": part} if isinstance(part, str) else part for part in parts]
-    answers = fields.pop("answers", None)
-    if task.kind == "rerank":
-        if not all("id" in part and isinstance(part.get("label"), int) for part in parts):
-            raise refuse("each passage needs an `id` and a whole-number `label`")
-        parts = [{**part, "id": str(part["id"])} for part in parts]
-        answers = {part["id"]: part["label"] for part in parts}
-    elif task.kind != "perplexity":
-        answers = _as_text(answers if isinstance(answers, list) else [answers])
-        if answers is None:
-            raise refuse("`answers` must be a text or a list of texts, none of them empty")
-    lacking = placeholders(task.template + task.cue) - {*fields, "context", "demos"}
-    if lacking and task.kind != "perplexity":
-        raise refuse(
-            f"the template uses {{{min(lacking)}}}, which this row lacks; change one of them"
+        raise ValueError(
+            "`context` is missing, or is neither a text nor a list of passages; if it has another "
+            "name, give that in the task's `columns`"
         )
-    depth = fields.get("depth")
-    if depth is not None and not (isinstance(depth, int | float) and 0 <= depth <= 1):
-        raise refuse(f"`depth` must be a number from 0 to 1, not {depth!r}")
+    parts = [{"text": part} if isinstance(part, str) else part for part in parts]
     return Record(
-        parts,
+        [{name: value for name, value in part.items() if value is not None} for part in parts],
         fields,
-        answers,
-        cluster=str(fields.get("id", f"line {number}")),
-        gold=" > ".join(sorted(answers, key=answers.__getitem__, reverse=True))
-        if isinstance(answers, dict)
-        else None,
-        depth=depth,
+        fields.pop("answers", None),
+        cluster=str(fields.get("id", place)),
+        depth=_depth(fields["depth"]) if "depth" in fields else None,
         grading={"keypoints": fields["keypoints"]} if "keypoints" in fields else {},
+        own=own,
     )
 
 
-def _as_text(answer: Any) -> Any:
-    """Numbers become text. None if anything is missing or empty."""
-    if isinstance(answer, list):
-        converted = [_as_text(part) for part in answer]
-        return converted if converted and None not in converted else None
-    return (str(answer).strip() or None) if isinstance(answer, str | int | float) else None
+def _is_label(name: str, value: Any) -> bool:
+    """Whether scores could be sliced by it."""
+    is_short = isinstance(value, str | int | float) and len(str(value)) <= _LONGEST_KEPT_FIELD
+    return is_short and name not in (*_LISTS, *_ALIASES, "depth")
 
 
-RECORDS = Stored(_records)
+def _depth(value: Any) -> float:
+    try:
+        if 0 <= (depth := float(value)) <= 1:
+            return depth
+    except (TypeError, ValueError):
+        pass
+    raise ValueError(f"`depth` must be a number from 0 to 1, such as 0.5, not {value!r}")
+
+
+def _placeholders(task: Task) -> set[str]:
+    return placeholders(task.template + task.cue)
+
+
+def _require_fields(task: Task, record: Record) -> None:
+    lacking = _placeholders(task) - {*record.fields, "context", "demos"}
+    if lacking and record.answers is not None:
+        raise ValueError(f"the template uses {{{min(lacking)}}}, which this row lacks; fill it in")
+
+
+RECORDS = Stored(_records, check=_check)

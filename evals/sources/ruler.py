@@ -2,11 +2,14 @@
 
 import re
 import string
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cache
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 from pathlib import Path
 from random import Random
+from typing import NamedTuple
 
 from evals.assets import Asset, HubSplit
 from evals.errors import TaskError
@@ -23,6 +26,8 @@ from evals.sources.base import (
 from evals.task import Record
 
 FILLER = "The road is long. The air is still. The day goes by. We walk on and on."
+_NEEDLE = "One of the secret {}s that we keep for {} is {}."
+"""As long as RULER's, so that a length holds as many distractors."""
 ESSAYS = HubSplit("baber/paul_graham_essays", "train")
 QUESTION_SETS = {
     "squad": HubSplit("rajpurkar/squad_v2", "validation"),
@@ -60,16 +65,18 @@ def _needles(request: Request, index: int, size: int) -> list[Record]:
     keys = distinct(lambda: _token(request["key"], random), request["keys"] + distractors)
     owners = keys[: request["keys"]] * request["values"] + keys[request["keys"] :]
     values = distinct(lambda: _token(request["value"], random), len(owners))
-    lines = [f"A secret {noun} for {k} is {v}." for k, v in zip(owners, values, strict=True)]
+    lines = [_NEEDLE.format(noun, *pair) for pair in zip(owners, values, strict=True)]
     needles, filler = lines[: len(depths)], lines[len(depths) :]
     if request["haystack"] != "needles":
         sentences = _essay_sentences(request.data) if request["haystack"] == "essays" else [FILLER]
         filler = list(islice(cycle(sentences), size))
     asked = keys[: request["queries"]]
-    answers = [v for key in asked for k, v in zip(owners, values, strict=True) if k == key]
+    # In the context's order, since the likelihood of a random order is mostly that of the order.
+    in_order = sorted(zip(depths, owners, values, strict=False))
+    answers = [value for key in asked for _, owner, value in in_order if owner == key]
     is_single = len(answers) == 1
     record = Record(
-        texts(place_at(filler, list(zip(depths, needles, strict=True)))),
+        texts(place_at(filler, list(zip(depths, needles, strict=True)), request.tail)),
         {"question": _listed(asked), "noun": noun},
         answers,
         str(index),
@@ -87,27 +94,31 @@ def _needle_assets(request: Request) -> Sequence[Asset]:
     return [ESSAYS] if request["haystack"] == "essays" else []
 
 
-def _chain(random: Random, size: int, cluster: str, demos: tuple[Record, ...] = ()) -> Record:
+def _chain(random: Random, size: int, tail: int, cluster: str, *demos: Record) -> Record:
     names = distinct(lambda: "".join(random.choices(string.ascii_uppercase, k=5)), 5)
     value = str(random.randrange(10**4, 10**5))
     steps = [f"Set {name} = {source}" for name, source in zip(names, [value, *names], strict=False)]
     depths = sorted(random.random() for _ in steps)
-    lines = place_at([FILLER] * size, list(zip(depths, steps, strict=True)))
+    lines = place_at([FILLER] * size, list(zip(depths, steps, strict=True)), tail)
     return Record(texts(lines), {"question": value}, names, cluster, ", ".join(names), demos=demos)
 
 
 def _variable_tracking(request: Request, index: int, size: int) -> list[Record]:
-    demo = _chain(request.random("demo"), 3, "demo")
-    return [_chain(request.random(request.length, index), size, str(index), (demo,))]
+    demo = _chain(request.random("demo"), 3, 0, "demo")
+    return [_chain(request.random(request.length, index), size, request.tail, str(index), demo)]
+
+
+def _mixed(random: Random, answers: list[str], others: list[str], tail: int) -> list[str]:
+    random.shuffle(others)
+    return place_at(others, [(random.random(), word) for word in answers], tail)
 
 
 def _word_list(
-    random: Random, words: list[str], repeats: tuple[int, int], cluster: str, *demos: Record
+    random: Random, words: list[str], repeats: tuple[int, int], tail: int, cluster: str
 ) -> Record:
-    common = words[:10]
-    listed = common * repeats[0] + words[10:] * repeats[1]
-    random.shuffle(listed)
-    return Record(texts(listed), {}, common, cluster, ", ".join(common), demos=demos)
+    listed = _mixed(random, words[:10] * repeats[0], words[10:] * repeats[1], tail * repeats[1])
+    common = sorted(words[:10], key=listed.index)
+    return Record(texts(listed), {}, common, cluster, ", ".join(common))
 
 
 def _common_words(request: Request, index: int, size: int) -> list[Record]:
@@ -116,11 +127,12 @@ def _common_words(request: Request, index: int, size: int) -> list[Record]:
     # Scoring is by substring, so a very short word would be found by accident.
     pool = [word for word in pool if len(word) > 3]
     random.shuffle(pool)
-    demo = _word_list(random, pool[:20], (3, 1), "demo")
-    words = pool[20 : 20 + size]
+    is_long = request.length >= 4096
+    shown, shown_repeats, repeats = (40, (10, 3), (30, 3)) if is_long else (20, (3, 1), (6, 1))
+    demo = _word_list(random, pool[:shown], shown_repeats, 0, "demo")
+    words = pool[shown : shown + size]
     words += invented_words(random, size - len(words))
-    repeats = (30, 3) if request.length >= 4096 else (6, 1)
-    return [_word_list(random, words, repeats, str(index), demo)]
+    return [replace(_word_list(random, words, repeats, request.tail, str(index)), demos=(demo,))]
 
 
 def _frequent_words(request: Request, index: int, size: int) -> list[Record]:
@@ -130,24 +142,34 @@ def _frequent_words(request: Request, index: int, size: int) -> list[Record]:
     words[0] = "..."
     weights = [rank**-2.0 for rank in range(1, count + 1)]
     total = sum(weights)
-    listed = [w for w, x in zip(words, weights, strict=True) for _ in range(int(size * x / total))]
-    random.shuffle(listed)
+    runs = [[word] * int(size * x / total) for word, x in zip(words, weights, strict=True)]
+    listed = _mixed(random, list(chain(*runs[1:4])), list(chain(runs[0], *runs[4:])), request.tail)
     return [Record(texts(listed), {}, words[1:4], str(index), ", ".join(words[1:4]))]
 
 
+class _Question(NamedTuple):
+    text: str
+    answers: list[str]
+    golds: list[str]
+    related: Collection[str]
+    """The paragraphs of the gold's article, which make the hardest distractors."""
+
+
 @cache
-def _questions(name: str, data: Path) -> tuple[list[tuple[str, list[str], list[str]]], list[str]]:
-    """Answerable (question, answers, gold paragraphs) in file order, and every paragraph."""
-    questions, paragraphs = [], set()
+def _questions(name: str, data: Path) -> tuple[list[_Question], list[str]]:
+    """The answerable questions in file order, and every paragraph."""
+    questions, paragraphs, articles = [], set(), defaultdict[str, set[str]](set)
     for row in QUESTION_SETS[name].rows(data):
+        related: set[str] = set()
         if name == "squad":
             answers, golds = row["answers"]["text"], [row["context"]]
+            (related := articles[row["title"]]).update(golds)
         else:
             pages = zip(row["context"]["title"], row["context"]["sentences"], strict=True)
             answers, golds = [row["answer"]], [f"{t}\n{''.join(lines)}" for t, lines in pages]
         paragraphs.update(golds)
         if answers:
-            questions.append((row["question"], answers, golds))
+            questions.append(_Question(row["question"], answers, golds, related))
     return questions, sorted(paragraphs)
 
 
@@ -155,13 +177,12 @@ def _question_answering(request: Request, index: int, size: int) -> list[Record]
     questions, paragraphs = _questions(request["dataset"], request.data)
     if index >= len(questions):
         raise TaskError(f"task {request.task.name} has {len(questions)} questions; lower samples")
-    question, answers, golds = questions[index]
-    random = request.random(index)
-    others = [paragraph for paragraph in paragraphs if paragraph not in golds]
+    question, random = questions[index], request.random(index)
+    others = [paragraph for paragraph in paragraphs if paragraph not in question.golds]
     random.shuffle(others)
-    shown = golds + list(islice(cycle(others), size))
-    random.shuffle(shown)
-    return [Record(texts(shown), {"question": question}, answers, str(index))]
+    others.sort(key=lambda paragraph: paragraph not in question.related)
+    shown = _mixed(random, question.golds, list(islice(cycle(others), size)), request.tail)
+    return [Record(texts(shown), {"question": question.text}, question.answers, str(index))]
 
 
 SOURCES = {

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from evals.items import Item
-from evals.perplexity import KeyTokenRule, key_spans, perplexity_scores
-from evals.runner import StopRule
+from evals.key_tokens import KeyTokenRule, key_spans
+from evals.kinds import KINDS
+from evals.stopping import StopRule
 
 
 class Rememberer:
@@ -25,9 +26,8 @@ def test_key_tokens_are_those_that_only_far_context_predicts(tokenizer):
 
 
 def test_losses_are_binned_by_position():
-    scores = perplexity_scores(
-        Item("0", [], grading={"key_positions": [2, 4]}), list(range(1, 600))
-    )
+    item = Item("0", [], grading={"key_positions": [2, 4]})
+    [scores] = KINDS["perplexity"].score(None, [item], [{"losses": list(range(1, 600))}])
     assert scores == {
         "loss": (300, 599),
         "loss@256": (128, 255),

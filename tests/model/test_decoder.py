@@ -121,5 +121,5 @@ def test_saved_weights_load_with_their_architecture(tmp_path):
     model, tokens = lively_model(config), random_tokens(12)
     save_weights(config, model.state_dict(), tmp_path)
     assert load_architecture(tmp_path) == config
-    loaded = build_model(config, stored_weights(tmp_path, config))
+    loaded = build_model(config, stored_weights(tmp_path))
     assert torch.equal(logits(loaded, tokens), logits(model, tokens))

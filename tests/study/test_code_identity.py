@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 
 import ablate as package
-import evals.scoring
+import evals.kinds.replies
 import evals.sources.toy
 from ablate.data import mixture, store
 from ablate.data.tokenizer import Tokenizer
@@ -156,7 +156,7 @@ def test_an_edit_redoes_only_the_cells_that_run_it(ablate, monkeypatch):
     assert states == ["done"] * 4 + ["pending"] * 4
 
 
-def harsher(kind, *rest, score=evals.scoring.score_reply):
+def harsher(kind, *rest, score=evals.kinds.replies.score_reply):
     return {name: value / 2 for name, value in score(kind, *rest).items()}
 
 
@@ -164,7 +164,7 @@ def harsher(kind, *rest, score=evals.scoring.score_reply):
     ("patch", "part", "redone"),
     [
         (wrapped(Tokenizer, "decode", str.upper), "the replies", {"eval"}),
-        ((evals.scoring, "score_reply", harsher), "the metrics", {"eval"}),
+        ((evals.kinds.replies, "score_reply", harsher), "the metrics", {"eval"}),
         ((evals.sources.toy, "DEPTHS", (0.5,) * 6), "the task source toy", {"eval"}),
         (
             wrapped(Engine, "token_losses", lambda losses: [2 * each for each in losses]),
@@ -200,7 +200,7 @@ def test_a_new_metric_is_another_protocol_and_asks_the_model_nothing(ablate, mon
     ablate("run", "micro")
     ablate("prune", "runs/micro", "--weights")
     old = Analysis("runs/micro")
-    monkeypatch.setattr(evals.scoring, "score_reply", harsher)
+    monkeypatch.setattr(evals.kinds.replies, "score_reply", harsher)
     ablate("run", "micro")
     new = Analysis("runs/micro")
     assert (old.cells["mean"][0], new.cells["mean"][0]) == pytest.approx((100 / 6, 100 / 12))

@@ -10,10 +10,12 @@ from ablate.study.inputs.corpora import documents_of
 from ablate.study.plan.stages.data import Items, Tokens
 from ablate.study.store.root import RunRoot
 from ablate.train.config import Runtime
+from ablate_base.errors import require
 from ablate_base.files import atomically, remove_partial
 from ablate_base.spelling import format_length
-from evals.items import Item, build_items, save_items
-from evals.perplexity import build_documents
+from evals.items import Item, save_items
+from evals.kinds import kind_of
+from evals.kinds.base import Order
 from evals.prompts import Prompter
 
 log = logging.getLogger(__name__)
@@ -36,15 +38,20 @@ def build(stage: Items, place: Workplace) -> None:
     log.info("Building %s at %s", questions.task.name, format_length(questions.length))
     remove_partial(path.parent, path.name)
     with atomically(path) as scratch:
-        save_items(scratch, place.until_stopped(built_items(stage, place.root, place.runtime)))
+        count = save_items(
+            scratch, place.until_stopped(built_items(stage, place.root, place.runtime))
+        )
         questions.verify()
+        lack = f"no record of {questions.task.name} fills half of {format_length(questions.length)}"
+        require(count or questions.must_fill, f"{lack}; lower eval.lengths")
+    if not count:
+        log.warning("There will be no score at that length, since %s", lack)
 
 
 def built_items(stage: Items, root: RunRoot, runtime: Runtime) -> Iterator[Item]:
     asked = stage.questions
     tokenizer = stored_tokenizer(asked.vocabulary, root)
-    if asked.task.kind == "perplexity":
-        finder = key_span_finder(stage, root, runtime) if asked.key_tokens else None
-        return build_documents(asked.task, tokenizer, asked.length, asked.data, finder)
     prompter = Prompter(asked.task, tokenizer, asked.length, asked.is_chat)
-    return (item for item, _ in build_items(prompter, asked.data))
+    finder = key_span_finder(stage, root, runtime) if asked.key_tokens else None
+    order = Order(prompter, asked.data, asked.must_fill, finder)
+    return (item for item, _ in kind_of(asked.task).build(order))

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,9 @@ from ablate.infer.fallback import TransformersEngine
 from ablate.infer.probes import attention_profile, find_span
 from ablate.infer.speed import measured_speed
 from ablate.model.devices import device_name, resolve_device
-from ablate.study.execute.engines import outside_engine, stored_engine
+from ablate.study.execute.engines import outside_engine, own_engine, weights_of
 from ablate.study.execute.scoresheet import ScoreSheet
-from ablate.study.execute.workplace import Workplace, model_folder, stored_tokenizer, verify_weights
+from ablate.study.execute.workplace import Workplace, stored_tokenizer, verify_weights
 from ablate.study.inputs.controls import Control
 from ablate.study.inputs.questions import Questions
 from ablate.study.plan.stages.evaluation import CONTROLS, PROBES, Evaluation, Exam, Validation
@@ -24,9 +24,12 @@ from ablate.study.plan.stages.weights import Given
 from ablate.study.store.keys import key_of
 from ablate.study.store.outputs import Outputs
 from ablate.study.store.root import PROGRESS
+from ablate_base.benchmarks import HarnessScore
+from ablate_base.errors import UsageError
 from ablate_base.files import write_record
 from ablate_base.spelling import format_length
-from evals.runner import request_key, run_items
+from evals.harness.controls import HarnessTask
+from evals.kinds import kind_of
 from evals.scoring import score_outputs
 
 log = logging.getLogger(__name__)
@@ -43,7 +46,8 @@ class _Evaluator:
     def __init__(self, stage: Evaluation, place: Workplace) -> None:
         self._stage, self._place = stage, place
         self._sheet = ScoreSheet(stage)
-        self._tokenizer = stored_tokenizer(stage.parent.vocabulary, place.root)
+        tokenizer = stored_tokenizer(stage.parent.vocabulary, place.root)
+        self._tokenizer = tokenizer.ending_at(stage.parent.end_tokens)
         self._stored: dict[str, Outputs] = {}
         self._last_shown = time.monotonic()
 
@@ -59,9 +63,16 @@ class _Evaluator:
             self._probe()
         for length in stage.lengths if stage.settings.speed else ():
             self._time(length)
+        engine = self._engine_name()
         if self._place.world.is_first:
             stage.grading.verify()
-            self._sheet.save(self._place.root.stage(stage.id))
+            self._sheet.save(self._place.root.stage(stage.id), engine)
+
+    def _engine_name(self) -> str:
+        """Of outside weights it is known only once they are loaded, so it is kept as an output."""
+        if not isinstance(self._stage.parent, Given):
+            return Engine.name
+        return self._outputs(None).one("engine", lambda: self._engine.name)
 
     @cached_property
     def _engine(self) -> Engine | TransformersEngine:
@@ -69,8 +80,8 @@ class _Evaluator:
         root, bits = self._place.root, stage.settings.cache_bits
         if isinstance(weights, Given):
             return outside_engine(weights.outside, weights.model, weights.precision, runtime, bits)
-        folder = model_folder(weights, root)
-        engine = stored_engine(folder, weights.architecture, weights.precision, runtime, bits)
+        read = weights_of(weights, root)
+        engine = own_engine(read, weights.architecture, weights.precision, runtime, bits)
         verify_weights(weights, root)
         return engine
 
@@ -106,17 +117,19 @@ class _Evaluator:
 
     def _run_task(self, exam: Exam, sets_done: int) -> None:
         asked = exam.items.questions
-        task, items = asked.task, exam.items.open(self._place.root)
+        task, kind, items = asked.task, kind_of(asked.task), exam.items.open(self._place.root)
 
         def generated(indices: Sequence[int]) -> Iterator[tuple[int, Any]]:
             chosen = [items[index] for index in indices]
-            outputs = run_items(self._engine, self._tokenizer, task, chosen)
+            outputs = kind.ask(self._engine, self._tokenizer, task, chosen)
             for count, (place, output) in enumerate(self._place.until_stopped(outputs), 1):
                 yield indices[place], output
                 self._show_progress(asked, sets_done, count, len(chosen))
 
-        requests = [request_key(task, item) for item in items]
-        if outputs := self._outputs(asked.length).get(requests, generated):
+        # A prompt that another tool has made may pass its length, and a window then matters.
+        longest = [len(item.prompt) + max(task.new_tokens, len(item.gold)) for item in items]
+        store = self._outputs(max([asked.length, *longest * task.verbatim]))
+        if outputs := store.get([kind.key(task, item) for item in items], generated):
             result = score_outputs(task, items, outputs, self._stage.grading.graders, asked.is_chat)
             self._sheet.add_task(exam, items, outputs, result)
 
@@ -132,32 +145,37 @@ class _Evaluator:
             write_record(place.root.stage(stage.id) / PROGRESS, progress)
 
     def _run_control(self, control: Control) -> None:
-        from evals.harness.controls import run_control
-
         stage, weights = self._stage, self._stage.parent
         protocol = stage.keyed(control.protocol, CONTROLS)
+        task = HarnessTask(control.name, control.folder, self._tokenizer)
+        longest = max(weights.trained_length or 0, *stage.lengths)
 
-        def scored() -> dict[str, dict[str, float]]:
-            length = weights.trained_length or max(stage.lengths)
-            scores = run_control(
-                control.name, self._engine, self._tokenizer, length, control.limit, control.folder
-            )
+        def scored(length: int | None) -> list[HarnessScore]:
+            window = weights.trained_length or longest
+            scores = task.scores(self._engine, length, window, longest, control.limit)
             control.verify()
             return scores
 
-        request = f"lm_eval {protocol} {weights.vocabulary.key} {weights.trained_length}"
-        for task, values in (self._outputs(None).one(request, scored) or {}).items():
-            self._sheet.add_plain(task, "control", None, protocol, values)
+        for length in task.lengths(stage.lengths):
+            request = (
+                f"lm_eval {protocol} {weights.vocabulary.key} {weights.trained_length} {length}"
+            )
+            for score in self._outputs(None).one(request, partial(scored, length)) or ():
+                self._sheet.add_control(HarnessScore(*score), protocol)
 
     def _probe(self) -> None:
         every = (exam.items for exam in self._stage.exams)
-        if not (candidates := [each for each in every if each.questions.task.kind != "perplexity"]):
+        prompted = (each for each in every if kind_of(each.questions.task).has_prompt)
+        for longest in sorted(prompted, key=lambda each: -each.questions.length):
+            if items := longest.open(self._place.root)[:_PROBED_ITEMS]:
+                break
+        else:
             return
-        longest = max(candidates, key=lambda candidate: candidate.questions.length)
-        asked, items = longest.questions, longest.open(self._place.root)[:_PROBED_ITEMS]
+        asked = longest.questions
 
         def profile() -> list[dict[str, Any]]:
-            assert isinstance(self._engine, Engine)
+            if not isinstance(self._engine, Engine):
+                raise UsageError("transformers runs this model, so it has no probes; drop them")
             spellings = [self._tokenizer.encode([i.needle, f" {i.needle}"]) for i in items]
             needles = [find_span(i.prompt, s) for i, s in zip(items, spellings, strict=True)]
             return attention_profile(self._engine, [item.prompt for item in items], needles)

@@ -14,7 +14,7 @@ from ablate.study.store.root import RunRoot
 from ablate.train.config import Runtime
 from ablate_base.errors import DamagedError
 from ablate_base.files import read_record, write_record
-from evals.perplexity import key_spans
+from evals.key_tokens import key_spans
 
 
 def key_span_finder(
@@ -23,8 +23,7 @@ def key_span_finder(
     rule = stage.questions.key_tokens
     assert rule is not None
     outside = stage.questions.evaluator or open_outside(Start(rule.evaluator), download=True)
-    name = outside.folder if outside.is_local else rule.evaluator
-    tokenizer = Tokenizer.load(name, add_bos=outside.lineage.get("add_bos"))
+    tokenizer = Tokenizer.load(**outside.tokenizer)
     engine = cache(lambda: outside_engine(outside, outside.architecture, "bf16", runtime))
 
     def find(text: str) -> list[list[int]]:

@@ -15,8 +15,9 @@ from ablate.model.conversion import converted_weights
 from ablate.model.devices import compute_dtype, device_name, resolve_device
 from ablate.model.folders import LINEAGE_FILE, WEIGHTS_FILE
 from ablate.model.initialisation import build_model, initial_weights
-from ablate.model.weights import save_weights, stored_weights
-from ablate.study.execute.workplace import Workplace, model_folder, stored_tokenizer, verify_weights
+from ablate.model.weights import save_weights
+from ablate.study.execute.engines import weights_of
+from ablate.study.execute.workplace import Workplace, stored_tokenizer, verify_weights
 from ablate.study.plan.stages.weights import Conversion, ModelStage, Training
 from ablate.study.store.keys import content_digest
 from ablate.study.store.root import CHECKPOINTS, METRICS, PROGRESS, RESULT, set_aside
@@ -101,7 +102,7 @@ def _resumed_trainer(stage: Training, place: Workplace) -> Trainer:
     """From its own checkpoint, or else from the latest earlier stop of the same trajectory."""
     folder, model, world = place.root.stage(stage.id), stage.trained_model, place.world
     if stage.parent:
-        weights = stored_weights(model_folder(stage.parent, place.root), model)
+        weights = weights_of(stage.parent, place.root, compares=world.is_first)
     else:
         assert stage.draw is not None
         weights = initial_weights(stage.draw.stream, stage.draw.std)
@@ -129,7 +130,7 @@ def _earlier_stops(stage: Training, folder: Path) -> list[Path]:
 
 def convert(stage: Conversion, place: Workplace) -> None:
     before, after = stage.parent.architecture, stage.architecture
-    old = stored_weights(model_folder(stage.parent, place.root), before)
+    old = weights_of(stage.parent, place.root)
     fresh = initial_weights(stage.draw.stream, stage.draw.std)
     model = build_model(after, converted_weights(old, before, after, stage.method, fresh))
     weights = {name: weight.clone() for name, weight in model.state_dict().items()}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ablate.data.tokenizer import Tokenizer
-from ablate.model.folders import WEIGHTS_FILE, pruned, weight_files
+from ablate.model.folders import WEIGHTS_FILE
 from ablate.study.inputs.corpora import Vocabulary
 from ablate.study.plan.stages.weights import Given, ModelStage
 from ablate.study.store.keys import content_digest, stamp_of
@@ -16,7 +16,7 @@ from ablate.study.store.locks import locked
 from ablate.study.store.root import RunRoot, set_aside
 from ablate.train.config import Runtime
 from ablate.train.world import World
-from ablate_base.errors import DamagedError, require
+from ablate_base.errors import DamagedError
 from ablate_base.files import Json, atomically, remove_partial
 
 T = TypeVar("T")
@@ -37,13 +37,6 @@ class Workplace:
             yield thing
             if self.should_stop():
                 raise KeyboardInterrupt
-
-
-def model_folder(stage: ModelStage, root: RunRoot) -> Path:
-    if isinstance(stage, Given):  # For a clear message where loading would trip over a change.
-        stage.outside.verify()
-    require(weight_files(folder := stage.folder(root)), pruned(folder))
-    return folder
 
 
 def verify_weights(stage: ModelStage, root: RunRoot) -> None:

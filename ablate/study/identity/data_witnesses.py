@@ -11,12 +11,13 @@ import numpy as np
 
 from ablate.data.config import Source, TokenizerConfig, ToyData
 from ablate.data.store import TokenStore, write_store
+from ablate.data.tokenizer import Tokenizer
 from ablate.study.identity.problems import Drawing, Replying, Scoring, Tokenising, Witness
 from ablate.study.inputs.corpora import Vocabulary, documents_of
 from ablate.study.store.keys import key_of
 from evals.graders import Graders
 from evals.items import Item
-from evals.runner import run_items
+from evals.kinds import kind_of
 from evals.scoring import score_outputs
 from evals.sources import SOURCES
 from evals.sources.base import Generated, Request
@@ -28,6 +29,14 @@ _REPLIES = [
     "Rome\nParis", "Rome, Paris, 42 [1]", "1942", "no", "not", "A", "B. 42", "label: 42",
     "2 > 1 > 3", "3, 2",
 ]  # fmt: skip
+_CHAT_REPLIES = ["a<pad>b", "a<end>b", "<think>a\n</think>b\nc", "<think>a"]
+_GRADING = {
+    "candidates": ["Rome", "Paris", "42"],
+    "names": ["Rome", "42"],
+    "deeds": ["Paris"],
+    "facts": [["Rome", "Paris", "42"]],
+    "options": ["Paris", "42", "no", "A"],
+}
 
 
 def tokenising(problem: Tokenising) -> Witness:
@@ -63,10 +72,15 @@ def drawing(problem: Drawing) -> Witness:
     return {f"the task source {problem.source}": key_of(records)}
 
 
-def replying(_: Replying) -> Witness:
+def replying(problem: Replying) -> Witness:
     """From a model's tokens and losses to the outputs that are stored."""
     tokenizer = Vocabulary.of(TokenizerConfig()).load()
-    replies = [[*tokens, tokenizer.eos, 0] for tokens in tokenizer.encode([*_REPLIES, *_TEXTS[:3]])]
+    encoded = tokenizer.encode([*_REPLIES, *_TEXTS[:3]])
+    if problem.has_specials:
+        tokenizer.backend.add_tokens(["<pad>", "<end>", "<think>", "</think>"], special_tokens=True)
+        tokenizer = Tokenizer(tokenizer.backend).ending_at([len(tokenizer) - 3])
+        encoded = tokenizer.encode_with_specials(_CHAT_REPLIES)
+    replies = [[*tokens, tokenizer.eos, 0] for tokens in encoded]
 
     def complete(_: Any, __: Any, most: int, is_finished: Any) -> Iterator[Any]:
         for index, tokens in enumerate(replies):
@@ -77,16 +91,18 @@ def replying(_: Replying) -> Witness:
     tasks = [Task("witness", "", stop=stop) for stop in ((), ("\n", ","))]
     tasks.append(Task("witness", "", "perplexity"))
     items = [Item("0", [1, 2])] * len(replies)
-    return {"the replies": key_of([list(run_items(model, tokenizer, t, items)) for t in tasks])}
+    outputs = [list(kind_of(task).ask(model, tokenizer, task, items)) for task in tasks]
+    return {"the replies": key_of(outputs)}
 
 
 def scoring(problem: Scoring) -> Witness:
     golds: list[Any] = [["Paris", "City of Light"], ["42"], ["no"], ["A", "Rome"]]
     if problem.kind == "rerank":
         golds = [{"1": 0, "2": 2, "3": 1}]
-    items = [Item("0", (), answers=gold) for gold in golds for _ in _REPLIES]
+    items = [Item("0", (), answers=gold, grading=_GRADING) for gold in golds for _ in _REPLIES]
     losses = [position % 7 / 3 for position in range(600)]
-    outputs = [{"text": text, "log_likelihood": -1.5, "losses": losses} for text in _REPLIES]
-    task = Task("witness", "", problem.kind)  # type: ignore[arg-type]
+    numbers = {"log_likelihood": -1.5, "log_likelihoods": [-2, -1, -1, -3], "losses": losses}
+    outputs = [{"text": text, **numbers} for text in _REPLIES]
+    task = Task("witness", "", problem.kind, whole_words=problem.whole_words)
     result = score_outputs(task, items, outputs * len(golds), Graders())
     return {"the metrics": key_of({name: round(mean, 6) for name, mean in result.means().items()})}

@@ -56,11 +56,14 @@ class Drawing(Problem):
 class Scoring(Problem):
     solver = "data_witnesses:scoring"
     kind: str
+    whole_words: bool = False
 
 
 @dataclass(frozen=True)
 class Replying(Problem):
     solver = "data_witnesses:replying"
+    has_specials: bool = False
+    """Whether the tokenizer may have special tokens beside EOS."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Find a study's inputs from the names in its settings."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import wraps
@@ -13,9 +14,11 @@ from ablate.study.inputs.outside import OutsideModel, open_outside
 from ablate.study.inputs.questions import Grading, Questions
 from ablate.study.settings.config import TOY, Eval, Start
 from ablate_base.errors import require
+from ablate_base.spelling import format_length
 from evals.catalog import resolve_tasks
 from evals.graders import Graders
-from evals.sources.own_file import check_first_row
+from evals.kinds import kind_of
+from evals.sources.ruler_files import ruler_tasks
 from evals.task import Task
 
 T = TypeVar("T")
@@ -86,24 +89,42 @@ class Finder:
     ) -> tuple[Questions, ...]:
         tasks = map(self._located, resolve_tasks(settings.tasks, settings.define, settings.samples))
         data = Path(self.path(settings.data)) if settings.data else self.data_root / "benchmarks"
+        sized = [(task, length) for task in tasks for length in lengths]
+        sized += self._made_elsewhere(settings)
+        for (name, length), count in Counter((task.name, n) for task, n in sized).items():
+            require(count == 1, f"{name} comes twice at {length} tokens; name only one of them")
         return tuple(
             Questions(
                 task,
                 length,
-                settings.chat and task.chat,
+                settings.chat and task.chat and kind_of(task).has_prompt,
                 vocabulary,
                 data.absolute(),
+                task.source == "file" and kind_of(task).has_prompt and length > min(lengths),
                 *self._key_tokens(task, settings),
             )
-            for task in tasks
-            for length in lengths
+            for task, length in sized
         )
+
+    def _made_elsewhere(self, settings: Eval) -> list[tuple[Task, int]]:
+        """These bring their own lengths, among which eval.lengths can choose."""
+        found: list[tuple[Task, int]] = []
+        if helmet := settings.helmet:
+            python = helmet.python and self.path(helmet.python)
+            helmet = replace(helmet, checkout=self.path(helmet.checkout), python=python)
+            found += helmet.tasks(settings.samples, settings.chat)
+        if settings.ruler:
+            found += ruler_tasks(Path(self.path(settings.ruler)), settings.samples)
+        chosen = [each for each in found if each[1] in settings.lengths or not settings.lengths]
+        offered = ", ".join(map(format_length, sorted({length for _, length in found})))
+        require(chosen or not found, f"those tasks exist at {offered}; change eval.lengths")
+        return chosen
 
     def _located(self, task: Task) -> Task:
         if task.file:
             task = replace(task, file=self.path(task.file))
             if Path(str(task.file)).is_file():
-                check_first_row(task)
+                kind_of(task).check_file(task)
         return task
 
     def _key_tokens(self, task: Task, settings: Eval) -> tuple[Any, OutsideModel | None]:

@@ -1,41 +1,53 @@
 """Models that a study did not train: a hub name, a transformers folder or a stored stage."""
 
 import json
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ablate.model import folders
+from ablate.model import folders, pretrained
 from ablate.model.config import ModelConfig
-from ablate.model.families import OWN_MODEL_TYPE, InexpressibleError, from_transformers_config
+from ablate.model.families import InexpressibleError, from_transformers_config
+from ablate.model.pretrained import ADAPTER_CONFIG, ADAPTER_WEIGHTS, CONFIG
 from ablate.study.inputs.changes import require_unchanged
+from ablate.study.inputs.hub import locate
 from ablate.study.settings.config import Start
 from ablate.study.store.keys import content_digest, key_of
 from ablate_base.errors import UsageError, require
-from ablate_base.files import read_record
-
-_CONFIG = "config.json"
-_PICKLED = "pytorch_model.bin"
+from ablate_base.files import read_record, reading
 
 
 @dataclass(frozen=True)
 class OutsideModel:
     start: Start
     folder: Path
+    files: tuple[Path, ...]
+    """Its weights. Empty until they are downloaded."""
+    weights: str | None
+    """A digest of them."""
+    lineage: dict[str, Any]
     architecture: ModelConfig | None
     """None if our decoder does not express it. It is then scored through transformers."""
-    why_not_ours: str | None
     trained_length: int | None
-    length_limit: int | None
+    end_tokens: tuple[int, ...]
+    why_not_ours: str | None = None
+    length_limit: int | None = None
     """The end of learned positions, past which the model cannot run at all."""
-    lineage: dict[str, Any]
-    weights: str | None
-    """A digest of the weights. None until they are downloaded."""
+    base: "OutsideModel | None" = None
+    """The model to which it is an adapter, if the folder holds only the adapter."""
 
     @property
     def is_local(self) -> bool:
         return Path(str(self.start.model)).exists()
+
+    @property
+    def tokenizer(self) -> dict[str, Any]:
+        """As the settings of one."""
+        if self.base and not (self.folder / "tokenizer_config.json").exists():
+            return self.base.tokenizer
+        name = str(self.folder) if self.is_local else self.start.model
+        add_bos = self.lineage.get("add_bos")
+        return {"name": name, "revision": self.start.revision, "add_bos": add_bos}
 
     def verify(self) -> None:
         """Call it once the weights are in memory. A trainer may be writing to their folder."""
@@ -48,113 +60,91 @@ class OutsideModel:
 
 
 def open_outside(start: Start, download: bool) -> OutsideModel:
-    """Without `download`, nothing larger than config.json is fetched."""
-    assert start.model is not None
+    """Without `download`, no weights are fetched but an adapter's."""
     folder = locate(start, download)
     lineage_file = folder / folders.LINEAGE_FILE
     lineage = read_record(lineage_file) if lineage_file.exists() else {}
-    options, architecture, why_not_ours = {}, None, None
     if folders.is_ours(folder):
-        architecture = folders.load_architecture(folder)
-    else:
-        options = transformers_options(folder, start.trust_code)
-        try:
-            architecture = from_transformers_config(options)
-        except InexpressibleError as error:
-            why_not_ours = str(error)
-    files = folders.weight_files(folder)
-    require(files or not folders.is_ours(folder), folders.pruned(folder))
-    if not files and start.trust_code and (files := sorted(folder.glob("pytorch_model*.bin"))):
-        architecture, why_not_ours = None, "its weights are pickled"
-    require(
-        files or not (download or Path(start.model).exists()),
-        f"{start.model} has no safetensors weights; convert them, or unpickle them at your own "
-        "risk with start.trust_code=true",
-    )
-    for path in (path for path in files if path.suffix == ".safetensors"):
-        folders.require_whole(path, "restore it, or wait until it is written")
-    digests = [content_digest(path) for path in files]
-    if architecture is None:
-        digests += [
-            content_digest(path) for path in (folder / _CONFIG, *sorted(folder.glob("*.py")))
-        ]
-    positions = options.get("max_position_embeddings") or options.get("n_positions")
-    is_rotary = architecture is not None or "rope_parameters" in options
+        return _stored(start, folder, lineage)
+    if not (folder / CONFIG).exists():
+        base = open_outside(_base_of(start, folder), download)
+        return _with_adapter(replace(base, start=start, folder=folder, base=base))
+    model = _pretrained(start, folder, lineage, download)
+    return _with_adapter(model) if (folder / ADAPTER_CONFIG).exists() else model
+
+
+def _stored(start: Start, folder: Path, lineage: dict[str, Any]) -> OutsideModel:
+    files = tuple(folders.weight_files(folder))
+    require(files, folders.pruned(folder))
     return OutsideModel(
         start,
         folder,
-        architecture,
-        why_not_ours,
-        lineage.get("trained_length", positions),
-        None if is_rotary else positions,
+        files,
+        key_of(_digests(files)),
         lineage,
-        key_of(digests) if files else None,
+        folders.load_architecture(folder),
+        lineage.get("trained_length"),
+        tuple(lineage.get("end_tokens", ())),
     )
 
 
-def transformers_options(path: Path, trust_code: bool = False) -> dict[str, Any]:
-    """A config.json, or the folder of one, with transformers' defaults filled in."""
-    file = path / _CONFIG if path.is_dir() else path
+def _pretrained(
+    start: Start, folder: Path, lineage: dict[str, Any], download: bool
+) -> OutsideModel:
+    config = pretrained.read_config(folder, start.trust_code)
     try:
-        options = json.loads(file.read_text(encoding="utf-8-sig"))
-        if options.get("model_type") == OWN_MODEL_TYPE:
-            return options
-        from transformers import AutoConfig
-
-        if options.get("auto_map"):
-            return AutoConfig.from_pretrained(path, trust_remote_code=trust_code).to_dict()
-        return AutoConfig.for_model(**options).to_dict()
-    except Exception as error:  # Each config class validates in its own way.
-        raise UsageError(
-            f"cannot read {file} as a transformers config ({str(error).splitlines()[0][:200]}); "
-            "a model with its own code needs start.trust_code=true"
-        ) from error
-
-
-def locate(start: Start, download: bool) -> Path:
-    assert start.model is not None
-    given = Path(start.model)
-    for folder in (given, given / "model"):
-        if folders.is_ours(folder) or (folder / _CONFIG).exists():
-            return folder
+        architecture, why_not_ours = from_transformers_config(config.to_dict()), None
+    except InexpressibleError as error:
+        architecture, why_not_ours = None, str(error)
+    files = folders.weight_files(folder)
+    if not files and start.trust_code and (files := sorted(folder.glob("pytorch_model*.bin"))):
+        architecture, why_not_ours = None, "its weights are pickled"
     require(
-        not given.exists() and not given.is_absolute() and len(given.parts) <= 2,
-        f"{given} holds no model; give a transformers folder, or a stage's folder as `ablate "
-        "status --all` lists it",
+        files or not (download or Path(str(start.model)).exists()),
+        f"{start.model} has no safetensors weights; convert them, or unpickle them at your own "
+        "risk with start.trust_code=true",
     )
-    folder = _hub_file(start, _CONFIG).parent
-    if download and not folders.weight_files(folder):
-        _download_weights(start)
-    return folder
+    code = [] if architecture else [folder / CONFIG, *sorted(folder.glob("*.py"))]
+    text = config.get_text_config()
+    positions = getattr(text, "max_position_embeddings", None)
+    is_rotary = architecture is not None or hasattr(text, "rope_parameters")
+    return OutsideModel(
+        start,
+        folder,
+        tuple(files),
+        key_of(_digests((*files, *code))) if files else None,
+        lineage,
+        architecture,
+        lineage.get("trained_length", positions),
+        pretrained.end_tokens(folder, config),
+        why_not_ours,
+        None if is_rotary else positions,
+    )
 
 
-def _download_weights(start: Start) -> None:
-    names = [(folders.SINGLE_FILE, folders.SHARD_INDEX)]
-    names += [(_PICKLED, f"{_PICKLED}.index.json")] * start.trust_code
-    for single, index in names:
-        with suppress(FileNotFoundError):
-            _hub_file(start, single)
-            return
-        with suppress(FileNotFoundError):
-            for shard in folders.shard_names(_hub_file(start, index)):
-                _hub_file(start, shard)
-            return
+def _base_of(start: Start, folder: Path) -> Start:
+    with reading(path := folder / ADAPTER_CONFIG, "restore it"):
+        settings = json.loads(path.read_bytes())
+    name = settings.get("base_model_name_or_path")
+    require(
+        name and Path(name).resolve() != folder.resolve(),
+        f"{path} names no base model; set its base_model_name_or_path",
+    )
+    return Start(name, settings.get("revision"), start.trust_code)
 
 
-def _hub_file(start: Start, name: str) -> Path:
-    """The cached file if there is one, so that a finished study opens offline."""
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+def _with_adapter(model: OutsideModel) -> OutsideModel:
+    name, files = model.start.model, (model.folder / ADAPTER_CONFIG, model.folder / ADAPTER_WEIGHTS)
+    require(files[1].exists(), f"{name} has no {ADAPTER_WEIGHTS}; save the adapter as safetensors")
+    return replace(
+        model,
+        weights=model.weights and key_of(model.weights, model.architecture, _digests(files)),
+        architecture=None,
+        why_not_ours="it holds an adapter that is not merged into its weights",
+    )
 
-    assert start.model is not None
-    try:
-        cached = try_to_load_from_cache(start.model, name, revision=start.revision)
-        if isinstance(cached, str):
-            return Path(cached)
-        return Path(hf_hub_download(start.model, name, revision=start.revision))
-    except Exception as error:  # The hub's client raises from several families.
-        if name != _CONFIG and isinstance(error, errors.RemoteEntryNotFoundError):
-            raise FileNotFoundError(name) from None
-        raise UsageError(
-            f"{start.model} is not a folder, and its {name} cannot be fetched from the hub "
-            f"({type(error).__name__}); check the name, your login and the network"
-        ) from error
+
+def _digests(files: tuple[Path, ...]) -> list[str]:
+    for path in (path for path in files if path.suffix == ".safetensors"):
+        folders.require_whole(path, "restore it, or wait until it is written")
+    return [content_digest(path) for path in files]

@@ -11,8 +11,10 @@ from ablate.study.store.keys import content_digest, key_of
 from evals.assets import Asset
 from evals.catalog import assets_of
 from evals.graders import Graders
-from evals.perplexity import KeyTokenRule
+from evals.key_tokens import KeyTokenRule
 from evals.task import Task
+
+_NO_PART_OF_ITEMS = ("name", "file", "category", "metrics", "chat", "chance", "checkout")
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Questions:
     vocabulary: Vocabulary
     data: Path
     """The folder of benchmark files."""
+    must_fill: bool
+    """Whether it takes only those rows of a user's file that fill half of the length."""
     key_tokens: KeyTokenRule | None
     evaluator: OutsideModel | None
     """The model that finds key tokens, if it lies in a local folder."""
@@ -36,14 +40,11 @@ class Questions:
     @cached_property
     def identity(self) -> list[object]:
         """All but the tokenizer. It is fixed on first use, when the study is planned."""
-        rule, paths = (
-            self.key_tokens,
-            [*self.assets.values(), *map(Path, filter(None, [self.task.file]))],
-        )
+        rule, paths = self.key_tokens, [*self.assets.values(), *self.task.files]
         if rule and self.evaluator:
             rule = replace(rule, evaluator=str(self.evaluator.weights))
         return [
-            vars(self.task) | dict.fromkeys(("name", "file", "category", "metrics", "chat")),
+            vars(self.task) | dict.fromkeys(_NO_PART_OF_ITEMS) | {"must_fill": self.must_fill},
             [content_digest(path) if path.is_file() else None for path in paths],
             [self.length, self.is_chat, rule],
         ]

@@ -10,6 +10,7 @@ from ablate.study.plan.stages.evaluation import Evaluation
 from ablate.study.plan.stages.weights import ModelStage, Training
 from ablate.train.config import Runtime
 from ablate_base.errors import UsageError, require
+from evals.kinds import kind_of
 
 
 def require_data(plan: Plan) -> None:
@@ -60,19 +61,32 @@ def fetch_helpers(plan: Plan, left: Collection[str]) -> None:
     from ablate.study.execute.workplace import stored_tokenizer
     from ablate.study.inputs.outside import open_outside
     from ablate.study.settings.config import Start
-    from evals.harness.controls import check_controls
+    from evals.harness.controls import HarnessTask
 
     evaluations = [each for each in plan.stages_like(Evaluation) if each.id in left]
     sizes: dict[str, int] = {}
-    for stage in [*plan.stages_like(ModelStage), *(each.parent for each in evaluations)]:
-        if (key := stage.vocabulary.key) not in sizes:
-            sizes[key] = len(stored_tokenizer(stage.vocabulary, plan.root))
-        require_room(sizes[key], stage.model)
-    for control in {control for each in evaluations for control in each.controls}:
-        check_controls([control.name], control.folder)
+    for model in [*plan.stages_like(ModelStage), *(each.parent for each in evaluations)]:
+        if (key := model.vocabulary.key) not in sizes:
+            sizes[key] = stored_tokenizer(model.vocabulary, plan.root).reach
+        require_room(sizes[key], model.model)
+    controls = {(c, each.lengths): each for each in evaluations for c in each.controls}
+    for (control, lengths), stage in controls.items():
+        tokenizer = stored_tokenizer(stage.parent.vocabulary, plan.root)
+        HarnessTask(control.name, control.folder, tokenizer).check(lengths)
     unbuilt = (exam.items for each in evaluations for exam in each.exams if exam.items.id in left)
     for rule in filter(None, {items.questions.key_tokens for items in unbuilt}):
         open_outside(Start(rule.evaluator), download=True)
+
+
+def require_templates(plan: Plan, left: Collection[str]) -> None:
+    from ablate.study.execute.workplace import stored_tokenizer
+
+    for stage in (each for each in plan.stages_like(Evaluation) if each.id in left):
+        vocabulary = stage.parent.vocabulary
+        require(
+            not stage.uses_chat or stored_tokenizer(vocabulary, plan.root).backend.chat_template,
+            f"{vocabulary.config.name} has no chat template; drop eval.chat, or that model",
+        )
 
 
 def try_tasks(plan: Plan, left: Collection[str]) -> None:
@@ -85,6 +99,6 @@ def try_tasks(plan: Plan, left: Collection[str]) -> None:
         task, items = stage.questions.task, []
         if plan.root.has_result(stage.id):
             items = stage.open(plan.root) if grading.graders.handles(task) else []
-        elif not stage.questions.key_tokens:
+        elif not stage.questions.key_tokens and kind_of(task).is_self_contained:
             items = list(islice(built_items(stage, plan.root, Runtime()), 1))
         grading.graders.check(task, items)

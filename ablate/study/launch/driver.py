@@ -66,6 +66,7 @@ def prepare(plan: Plan, builds_data: bool) -> list[str]:
     repairs = _set_damage_aside(plan) if work.damage else []
     if left := set(work.left):
         checks.fetch_helpers(plan, left)
+        checks.require_templates(plan, left)
         if builds_data:
             Dispatcher(replace(plan, launcher=Launcher()), repairs, only_data=True).finish()
         checks.try_tasks(plan, left)

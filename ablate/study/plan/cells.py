@@ -97,10 +97,8 @@ class CellBuilder:
             stored or not changes,
             f"model settings cannot apply to {start.model}, since {outside.why_not_ours}",
         )
-        tokenizer = {"name": str(outside.folder) if outside.is_local else start.model}
-        tokenizer |= {"revision": start.revision, "add_bos": outside.lineage.get("add_bos")}
         config = parse_config(
-            with_settings({"tokenizer": tokenizer}, values)
+            with_settings({"tokenizer": outside.tokenizer}, values)
             | {"model": changed_model(stored, changes)}
         )
         for name in changes.keys() - _WEIGHTLESS_FIELDS:

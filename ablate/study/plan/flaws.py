@@ -6,16 +6,14 @@ from collections.abc import Iterator
 from ablate.data.summary import concerns
 from ablate.model.folders import is_ours, weight_files
 from ablate.study.plan.plan import Plan
-from ablate.study.plan.stages.data import Items
 from ablate.study.plan.stages.weights import ModelStage, Training
 from ablate.study.store.root import MODEL
 from ablate_base.runs import size_mismatch
 from ablate_base.spelling import format_length
-from evals.sources.own_file import has_unused_rows
 
 
 def flaws(plan: Plan) -> list[str]:
-    checks = (_seeds, _twins, _windows, _sizes, _scoring, _unused_rows, _pruned)
+    checks = (_seeds, _twins, _windows, _sizes, _scoring, _chat, _pruned)
     return list(dict.fromkeys(line for check in checks for line in check(plan)))
 
 
@@ -89,14 +87,10 @@ def _scoring(plan: Plan) -> Iterator[str]:
         yield "Cells are scored under different protocols, and a report never compares those."
 
 
-def _unused_rows(plan: Plan) -> Iterator[str]:
-    tasks = (items.questions.task for items in plan.stages_like(Items))
-    for task in {(task.name, task.file, task.samples): task for task in tasks}.values():
-        if has_unused_rows(task):
-            yield (
-                f"{task.name} scores only the first {task.samples} rows of its file; shuffle "
-                "them, or raise its `samples`."
-            )
+def _chat(plan: Plan) -> Iterator[str]:
+    for last in (run.evaluations[-1] for run in plan.runs if run.config.eval.chat):
+        if not last.uses_chat:
+            yield "eval.chat changes nothing, since no task has `chat: true`."
 
 
 def _pruned(plan: Plan) -> Iterator[str]:

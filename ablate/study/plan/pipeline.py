@@ -222,7 +222,7 @@ class Pipeline:
         )
         if isinstance(chain[0], Given) and (limit := chain[0].outside.length_limit):
             require(
-                max(lengths) <= limit,
+                max([*lengths, *(each.length for each in asked)]) <= limit,
                 f"{self.config.start.model} has positions only up to {limit}; lower eval.lengths",
             )
         exams = self.finder.remembered(

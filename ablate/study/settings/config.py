@@ -23,7 +23,8 @@ from ablate_base.spelling import (
     parse_share,
 )
 from evals.graders.judge import JudgeConfig
-from evals.perplexity import KeyTokenRule
+from evals.key_tokens import KeyTokenRule
+from evals.sources.helmet_checkout import Checkout
 
 TOY = "toy"
 MAX_EVAL_LENGTH = 1 << 22
@@ -145,8 +146,11 @@ class Eval:
     judge: JudgeConfig | None = None
     nli: Annotated[str | None, OPTIONAL] = None
     key_tokens: KeyTokenRule = field(default_factory=KeyTokenRule)
+    helmet: Checkout | None = None
+    ruler: str | None = None
+    """A folder of the files that RULER's generator writes."""
     lm_eval: Names = ()
-    """Stock lm-eval tasks, as short-context controls."""
+    """lm-eval tasks, outside the headline score."""
     lm_eval_limit: Count | None = None
     lm_eval_path: str | None = None
     """A folder of further lm-eval task files."""

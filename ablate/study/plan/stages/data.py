@@ -1,8 +1,8 @@
 """The stages that turn text into tokens and items. Studies share them through the data root."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
 from ablate.data.config import Ingredients
@@ -20,7 +20,9 @@ from ablate.train.config import Runtime
 from ablate_base.errors import require
 from ablate_base.files import read_record, reading, write_record
 from ablate_base.spelling import format_bytes, format_count, format_length
-from evals.items import Item, load_items
+from evals.items import Item, load_items, reached_length
+from evals.kinds import kind_of
+from evals.kinds.base import Kind
 from evals.sources import source_of
 from evals.sources.base import Generated
 
@@ -30,7 +32,14 @@ _TOKENS_PER_FILE_BYTE = 1  # Files may be compressed.
 _TEXT_BYTES = 12 * 10**9
 _EVALUATOR_PARAMETERS = 8 * 10**9
 
-_ITEM_MODULES = ("ablate.data.tokenizer", "evals.items", "evals.perplexity", "evals.prompts")
+_ITEM_MODULES = (
+    "ablate.data.chat",
+    "ablate.data.tokenizer",
+    "evals.fitting",
+    "evals.items",
+    "evals.key_tokens",
+    "evals.prompts",
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -114,6 +123,10 @@ class Data:
         return {name: tokens.open(root) for name, tokens in self.sources.items()}
 
 
+def code_of(kind: Kind) -> Reading:
+    return Reading(tuple(with_siblings(type(kind).__module__)))
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Items(Stage):
     kind: str = "items"
@@ -129,6 +142,7 @@ class Items(Stage):
         function = source.draw if isinstance(source, Generated) else source.records
         problems: list[Problem] = [
             Reading(_ITEM_MODULES),
+            code_of(kind_of(task)),
             Reading(tuple(with_siblings(getattr(function, "func", function).__module__))),
         ]
         if isinstance(source, Generated) and not questions.assets:
@@ -150,14 +164,12 @@ class Items(Stage):
     @property
     def missing(self) -> list[str]:
         task = self.questions.task
-        if task.file and not Path(task.file).is_file():
-            return [f"eval.define.{task.name}.file: there is no file {task.file}"]
-        return []
+        return [f"{task.name}: there is no file {p}" for p in task.files if not p.is_file()]
 
     def cost(self, runtime: Runtime, start: int = 0) -> Cost:
         questions = self.questions
         tokens = questions.task.samples * questions.length
-        host = _TEXT_BYTES if questions.assets else 0
+        host = _TEXT_BYTES if questions.assets or questions.task.files else 0
         if questions.key_tokens:  # Each token is read once whole, and five times in short windows.
             return Cost(12 * _EVALUATOR_PARAMETERS * tokens, host_bytes=4 * _EVALUATOR_PARAMETERS)
         return Cost(host_bytes=host, core_seconds=4 * tokens / _TOKENS_PER_CORE_SECOND)
@@ -175,3 +187,9 @@ class Items(Stage):
     def open(self, root: RunRoot) -> list[Item]:
         with reading(path := root.product(self.id)):
             return list(load_items(path))
+
+    def scored_length(self, items: Sequence[Item]) -> int:
+        """A user's rows are not made to measure, so their score stands at the length they reach."""
+        questions = self.questions
+        is_own = questions.task.source == "file"
+        return reached_length(items, questions.length) if is_own and items else questions.length

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ablate.model.accounting import forward_flops, kv_cache_bytes
 from ablate.model.config import ModelConfig
-from ablate.model.folders import weight_files
+from ablate.model.folders import is_ours
 from ablate.study.identity.editions import Edition, names_of
 from ablate.study.identity.problems import Answering, Problem, Reading, Replying, Scoring, shrunk
 from ablate.study.inputs.controls import Control
@@ -19,14 +19,18 @@ from ablate.study.store.keys import key_of
 from ablate.study.store.root import ITEM_SCORES, REPLIES, RunRoot
 from ablate.train.config import Runtime
 from ablate_base.files import reading
+from evals.kinds import kind_of
 
 # About an hour of one H100. With less to do, a process would spend much of its time loading.
 _FLOPS_PER_PROCESS = 10**18
 
 PROBES = Reading(("ablate.infer.probes",))
-CONTROLS = Reading(("evals.harness.controls", "evals.harness.model"), ("lm_eval",))
+CONTROLS = Reading(
+    ("ablate_base.benchmarks", "evals.harness.controls", "evals.harness.model"), ("lm_eval",)
+)
 _FALLBACK = Reading(("ablate.infer.fallback",), ("transformers",))
-_METRICS = Reading(("evals.metrics", "evals.perplexity", "evals.scoring"))
+_ADOPTION = Reading(("ablate.infer.fallback", "ablate.model.adoption", "ablate.model.pretrained"))
+_METRICS = Reading(("evals.matching", "evals.metrics", "evals.scoring"))
 _GRADERS = Reading(
     ("evals.graders", "evals.graders.citations", "evals.graders.judge", "evals.graders.rubrics")
 )
@@ -54,12 +58,11 @@ class Exam(NamedTuple):
     @classmethod
     def of(cls, items: Items, grading: Grading) -> "Exam":
         questions, task = items.questions, items.questions.task
-        # A loss for each token depends on what a token is.
-        is_per_token = task.kind == "perplexity" and not questions.key_tokens
-        unit = questions.vocabulary.key if is_per_token else None
+        unit = questions.vocabulary.key if kind_of(task).is_per_token(task) else None
         protocol = key_of(questions.identity, task.metrics, grading.identity(task), unit)[:8]
         graders = [_GRADERS] * grading.graders.handles(task)
-        return cls(items, protocol, (_METRICS, Scoring(task.kind), *graders))
+        trial = [Scoring(task.kind, bool(task.whole_words))] * kind_of(task).is_self_contained
+        return cls(items, protocol, (_METRICS, *trial, *graders))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -79,9 +82,13 @@ class Evaluation(Stage):
 
     @cached_property
     def answering(self) -> tuple[Problem, ...]:
-        model = self.parent.model
-        engine = Answering(shrunk(model), self.settings.cache_bits) if model else _FALLBACK
-        return engine, Replying(), *self.labels
+        weights, bits = self.parent, self.settings.cache_bits
+        engines: list[Problem] = [
+            Answering(shrunk(weights.model), bits) if weights.model else _FALLBACK
+        ]
+        if isinstance(weights, Given) and not is_ours(weights.outside.folder):
+            engines.append(_ADOPTION)
+        return *engines, Replying(has_specials=not weights.vocabulary.is_toy), *self.labels
 
     @property
     def problems(self) -> list[Problem]:
@@ -95,7 +102,9 @@ class Evaluation(Stage):
         return key_of(key, names)[: len(key)] if names else key
 
     def protocol(self, exam: Exam) -> str:
-        return self.keyed(exam.protocol, *exam.scoring, more=exam.items.code)
+        task = exam.items.questions.task
+        key = self.keyed(exam.protocol, *exam.scoring, more=exam.items.code)
+        return kind_of(task).origin(task) + key
 
     def subject(self, length: int | None = None) -> str:
         """Evaluations that share this get the same outputs, for inputs up to `length`."""
@@ -104,7 +113,8 @@ class Evaluation(Stage):
     def _model_key(self, length: int | None = None) -> str:
         parent = self.parent
         model = parent.model and parent.model.effective(length)
-        return key_of(parent.id, model, parent.precision, self.settings.cache_bits)
+        ends = parent.end_tokens
+        return key_of(parent.id, model, parent.precision, self.settings.cache_bits, *ends)
 
     @property
     def settings_key(self) -> str:
@@ -115,12 +125,16 @@ class Evaluation(Stage):
             {
                 "tasks": sorted((t.name, t.category, e.items.key, e.protocol) for t, e in tasks),
                 "validation": self.validation and self.validation.key,
-                "controls": controls and [controls, self.parent.vocabulary.key],
+                "controls": controls and [controls, self.parent.vocabulary.key, self.lengths],
                 "trained_length": self.parent.trained_length,
                 "probes": self.settings.probes,
                 "speed": self.settings.speed and self.lengths,
             },
         )
+
+    @property
+    def uses_chat(self) -> bool:
+        return any(exam.items.questions.is_chat for exam in self.exams)
 
     @property
     def resumes(self) -> bool:
@@ -134,11 +148,12 @@ class Evaluation(Stage):
     def cost(self, runtime: Runtime, start: int = 0) -> Cost:
         if not (model := self.parent.model):
             assert isinstance(self.parent, Given)
-            size = sum(path.stat().st_size for path in weight_files(self.parent.outside.folder))
+            size = sum(path.stat().st_size for path in self.parent.outside.files)
             return Cost(host_bytes=4 * size, is_complete=False)
         held = WEIGHT_BYTES * (self.parent.parameters or 0)
         if runtime.device == "cpu":
-            held += 4 * kv_cache_bytes(model, max(self.lengths), 32)
+            lengths = [*self.lengths, *(exam.items.questions.length for exam in self.exams)]
+            held += 4 * kv_cache_bytes(model, max(lengths), 32)
         has_helpers = self.controls or self.grading.graders.nli or self.grading.graders.judge
         return Cost(self._flops, host_bytes=held, is_complete=not has_helpers)
 

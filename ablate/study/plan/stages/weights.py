@@ -60,6 +60,11 @@ class ModelStage(Stage):
         return self.parent.as_need if self.parent else ()
 
     @property
+    def end_tokens(self) -> tuple[int, ...]:
+        """What ends its replies, beside the tokenizer's EOS."""
+        return self.parent.end_tokens if self.parent else ()
+
+    @property
     def parameters(self) -> int | None:
         return parameter_count(self.model) if self.model else None
 
@@ -83,7 +88,12 @@ class ModelStage(Stage):
         return {"id": self.id, "name": self.name}
 
     def lineage_record(self, add_bos: bool) -> Json:
-        return {"trained_length": self.trained_length, "add_bos": add_bos, "stages": self.lineage()}
+        return {
+            "trained_length": self.trained_length,
+            "add_bos": add_bos,
+            "end_tokens": self.end_tokens,
+            "stages": self.lineage(),
+        }
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -99,11 +109,12 @@ class Given(ModelStage):
     def settings_key(self) -> str:
         return self.outside.weights or key_of("not downloaded", self.outside.start)
 
+    @property
+    def end_tokens(self) -> tuple[int, ...]:
+        return self.outside.end_tokens
+
     def to_fetch(self, root: RunRoot) -> list[str]:
         return [] if self.outside.weights else [f"the weights of {self.outside.start.model}"]
-
-    def folder(self, root: RunRoot) -> Path:
-        return self.outside.folder
 
     def lineage(self) -> list[Json]:
         name = Path(str(self.outside.start.model))
