@@ -46,7 +46,9 @@ def _place(reply: str, said: list[str], name: str) -> int:
         return len(words(reply[:start])) if start >= 0 else -1
     if re.fullmatch("[A-Za-z]", name.strip()) and said != wanted:
         is_english = wanted[0] in "ai"
-        found = re.search(rf"(?<![\w']){name.strip()}(?![\w']){_AFTER_A_LABEL * is_english}", reply)
+        found = re.search(
+            rf"(?<![\w']){name.strip()}(?![\w'+#]){_AFTER_A_LABEL * is_english}", reply
+        )
         return len(words(reply[: found.start()])) if found else -1
     starts = (start for start, word in enumerate(said) if word == wanted[0])
     return next((start for start in starts if said[start : start + len(wanted)] == wanted), -1)

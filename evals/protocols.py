@@ -17,6 +17,10 @@ class Tokenizer(Protocol):
     end_tokens: frozenset[int]
     """Any of these ends a reply."""
 
+    @property
+    def chat_template(self) -> str | None:
+        """One that gives the same prompt on any day."""
+
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """Tokens of each text, with no special token added."""
 

@@ -16,10 +16,17 @@ THINKING_MARKS = (
     ("<seed:think>", "</seed:think>"),
 )
 _TODAY = datetime(2025, 1, 1)
-"""For templates that print the date, so that a prompt is the same on any day."""
+_DATE_FIELDS = ("-d", "-m", *"aAbBdeFHIjmMpSyY")
 _QUESTION, _ANSWER = "QUESTION-7f3a", "ANSWER-7f3a"
 
 Encode = Callable[[Sequence[str]], list[list[int]]]
+
+
+def timeless_template(backend: Any) -> str:
+    """Its chat template, with one date for any day. Only a macro can hide transformers' clock."""
+    fields = (f"|replace('%{name}', '{_TODAY.strftime(f'%{name}')}')" for name in _DATE_FIELDS)
+    clock = "{% macro strftime_now(format) %}{{ format" + "".join(fields) + " }}{% endmacro %}"
+    return clock + "{{ '' }}" + backend.get_chat_template()
 
 
 class Chat:
@@ -27,6 +34,7 @@ class Chat:
 
     def __init__(self, backend: Any, as_text: Encode, with_specials: Encode) -> None:
         self._backend, self._as_text, self._with_specials = backend, as_text, with_specials
+        self._template = timeless_template(backend)
         added = backend.added_tokens_decoder
         self._added = set(added)
         self._specials = {index: token.content for index, token in added.items() if token.special}
@@ -47,7 +55,10 @@ class Chat:
         ]
 
     def _in_three_parts(self, prompt: str) -> list[int]:
-        """All between the template's own special tokens is encoded as text."""
+        """All between the template's own special tokens is encoded as text.
+
+        transformers' `sanitize_control_tokens` would refuse a Unigram tokenizer here.
+        """
         before, after = map(self._specials_in, self._with_specials([self._head, self._tail]))
         start = self._head.rindex(before[-1]) + len(before[-1]) if before else 0
         stop = len(prompt) - (len(self._tail) - self._tail.index(after[0]) if after else 0)
@@ -74,7 +85,7 @@ class Chat:
             tokenize=False,
             add_generation_prompt=not reply,
             enable_thinking=False,
-            strftime_now=_TODAY.strftime,
+            chat_template=self._template,
         )
 
     def _added_in(self, text: str) -> int:

@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
-from ablate.data.chat import THINKING_MARKS, Chat, without_thoughts
+from ablate.data.chat import THINKING_MARKS, Chat, timeless_template, without_thoughts
 from ablate_base.errors import UsageError, first_line, require
 from ablate_base.files import read_record, reading, write_record
 
@@ -137,6 +137,10 @@ class Tokenizer:
 
     def encode_chat(self, texts: Sequence[str]) -> list[list[int]]:
         return self._chat.encode(texts)
+
+    @property
+    def chat_template(self) -> str | None:
+        return self.backend.chat_template and timeless_template(self.backend)
 
     @cached_property
     def _chat(self) -> Chat:

@@ -97,7 +97,7 @@ def _item_tables(
     root, runtime = plan.root, runs[0].config.runtime
 
     @cache  # Runs share their prompts, so each long text is held once.
-    def asked(source: Items) -> tuple[pd.DataFrame, int]:
+    def asked(source: Items) -> tuple[pd.DataFrame, pd.DataFrame, int]:
         is_stored = root.has_result(source.id)
         items = source.open(root) if is_stored else list(built_items(source, root, runtime))
         decode = stored_tokenizer(source.questions.vocabulary, root).decode
@@ -105,8 +105,7 @@ def _item_tables(
             (n, decode(i.prompt), i.answers, i.depth, len(i.prompt)) for n, i in enumerate(items)
         ]
         table = pd.DataFrame(rows, columns=["item", "prompt", "answers", "depth", "prompt_tokens"])
-        own = pd.DataFrame([item.fields for item in items])
-        return table.join(own, rsuffix="_field"), source.scored_length(items)
+        return table, pd.DataFrame([item.fields for item in items]), source.scored_length(items)
 
     for run in runs:
         evaluation = _evaluation_after(run, stage)
@@ -119,7 +118,7 @@ def _item_tables(
         for items in (exam.items for exam in evaluation.exams):
             if task not in (None, name := items.questions.task.name):
                 continue
-            table, tokens = asked(items)
+            table, fields, tokens = asked(items)
             if length in (None, tokens) and len(table):
                 table = table.copy(deep=False)
                 table.insert(2, "reply", [texts.get((name, tokens, n)) for n in table["item"]])
@@ -127,8 +126,8 @@ def _item_tables(
                 place = run.cell.factors | place | {"task": name, "length": tokens}
                 own = scores[(scores["task"] == name) & (scores["length"] == tokens)]
                 values = own.pivot(index="item", columns="metric", values="value")
-                table = table.join(values, on="item", lsuffix="_field")
-                yield pd.DataFrame(place, table.index).join(table, rsuffix="_field")
+                table = pd.DataFrame(place, table.index).join(table).join(values, on="item")
+                yield table.join(fields.rename(columns={name: f"{name}_field" for name in table}))
 
 
 def _runs_at(plan: Plan, levels: dict[str, Any]) -> list[Run]:

@@ -1,8 +1,9 @@
 """lm-eval's tasks by name: short-context controls, and its long-context tasks at our lengths."""
 
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -63,10 +64,11 @@ class HarnessTask:
 
     @contextmanager
     def _manager(self, length: int | None) -> Iterator[Any]:
-        if length is None:
-            yield _index(self.name, self.folder)
-            return
-        with tempfile.TemporaryDirectory() as scratch:
+        # Some tasks print as they load, which would spoil `--json`.
+        with redirect_stdout(sys.stderr), tempfile.TemporaryDirectory() as scratch:
+            if length is None:
+                yield _index(self.name, self.folder)
+                return
             self.tokenizer.save_for_transformers(Path(scratch))
             sizes = format_length(length) if self._family() == "babilong" else [length]
             is_stock = self.name not in _new_manager(self.folder, False).all_tasks

@@ -7,7 +7,6 @@ job records the prompts, and with them it lets HELMET score.
 
 import json
 import sys
-from datetime import datetime
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -28,11 +27,9 @@ class _StandIn:
             from transformers import PreTrainedTokenizerFast
 
             self.tokenizer = tokenizer = PreTrainedTokenizerFast.from_pretrained(job["tokenizer"])
-            tokenizer.apply_chat_template = partial(
-                tokenizer.apply_chat_template,
-                enable_thinking=False,
-                strftime_now=datetime(2025, 1, 1).strftime,
-            )
+            tokenizer.chat_template = job["chat_template"]
+            render = tokenizer.apply_chat_template
+            tokenizer.apply_chat_template = partial(render, enable_thinking=False)
 
     def prepare_inputs(self, record: dict[str, Any], data: Any) -> dict[str, Any]:
         if self.tokenizer is None:

@@ -130,7 +130,8 @@ def _records(request: Request) -> Iterator[Record]:
     assert request.tokenizer is not None
     with tempfile.TemporaryDirectory() as scratch:
         request.tokenizer.save_for_transformers(folder := Path(scratch, "tokenizer"))
-        for index, row in enumerate(task.checkout.run(task, Path(scratch), tokenizer=str(folder))):
+        job = {"tokenizer": str(folder), "chat_template": request.tokenizer.chat_template}
+        for index, row in enumerate(task.checkout.run(task, Path(scratch), **job)):
             depth = recorded_depth(row, row["ctxs"]) if "ctxs" in row else None
             yield Record([], row, row.get("answer"), helmet_cluster(row, index), depth=depth)
 

@@ -14,7 +14,7 @@ from evals.errors import TaskError
 _BATCH_ROWS = 64
 _ENCODING = "utf-8-sig"
 # As Series, rows keep their own keys and types.
-_JSON = {"typ": "series", "dtype": False, "convert_dates": False, "precise_float": True}
+_JSON = {"typ": "series", "dtype": False, "precise_float": True}
 
 
 def read_rows(path: Path, is_header: Callable[[list[str]], bool]) -> Iterator[tuple[str, Row]]:

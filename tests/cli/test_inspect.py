@@ -61,13 +61,12 @@ def inspect(ablate):
             70_272,
             671e9,
         ),
-        (sizes("unheard_of", 2, 64, 4, 1), 128, None),
     ],
 )
 def test_published_cache_sizes_and_parameter_counts(inspect, config, cache, parameters):
     facts = inspect(config, "--tokens", "1")
     assert facts["kv_cache_bytes"] == cache
-    assert facts["parameters"] == (parameters and pytest.approx(parameters, rel=0.001))
+    assert facts["parameters"] == pytest.approx(parameters, rel=0.001)
     assert (
         inspect(config, "--tokens", "1k", "--batch", "3", "--dtype", "fp32")["kv_cache_bytes"]
         == 1024 * 3 * 2 * cache
@@ -79,6 +78,16 @@ def test_published_cache_sizes_and_parameter_counts(inspect, config, cache, para
     [
         sizes("mixtral", 2, 32, 4, 2, intermediate_size=16, num_local_experts=2),
         sizes("gemma2", 4, 32, 4, 1, head_dim=16, intermediate_size=16, sliding_window=8),
+        sizes(
+            "mistral",
+            2,
+            32,
+            4,
+            2,
+            head_dim=8,
+            sliding_window=8,
+            layer_types=["full_attention", "sliding_attention"],
+        ),
         {"model_type": "gpt2", "n_layer": 2, "n_embd": 32, "n_head": 4},
         {
             "model_type": "falcon",
@@ -102,8 +111,28 @@ def test_the_cache_of_other_families_is_what_transformers_stores(inspect, config
     assert (facts["kv_cache_bytes"], facts["parameters"]) == (stored, model.num_parameters())
 
 
-def test_a_recurrent_cache_is_refused_and_a_preset_takes_overrides(ablate, inspect):
-    assert "no formula" in inspect({"model_type": "jamba"}, code=2)
+def test_recurrent_state_counts_and_does_not_grow(inspect):
+    state = {"linear_num_key_heads": 2, "linear_num_value_heads": 2, "linear_conv_kernel_dim": 4}
+    state |= {"linear_key_head_dim": 8, "linear_value_head_dim": 8}
+    config = sizes("qwen3_5_text", 4, 32, 4, 2, head_dim=16, vocab_size=64, **state)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**config), dtype=torch.bfloat16)
+    *recurrent, full = model(torch.arange(20)[None], use_cache=True).cache.layers
+    held = sum(each.conv_states[0].nbytes + each.recurrent_states[0].nbytes for each in recurrent)
+    short, long = (inspect(config, "--tokens", tokens) for tokens in ("20", "40"))
+    assert short["state_bytes"] == long["state_bytes"] == held > 0
+    assert short["kv_cache_bytes"] == held + full.keys.nbytes + full.values.nbytes
+    assert long["kv_cache_bytes"] == held + 4 * full.keys.nbytes
+
+
+def test_heads_may_differ_by_layer_inside_a_nested_config(inspect):
+    text = sizes("gemma4_text", 6, 64, 4, 4, head_dim=16, sliding_window=8, num_kv_shared_layers=0)
+    text |= {"num_global_key_value_heads": 1, "global_head_dim": 32, "attention_k_eq_v": True}
+    facts = inspect({"model_type": "gemma4", "text_config": text}, "--tokens", "100")
+    assert facts["kv_cache_bytes"] == (100 * 1 * 32 + 5 * 8 * 4 * 16) * 2 * 2
+
+
+def test_an_unknown_type_is_refused_and_a_preset_takes_overrides(ablate, inspect):
+    assert "unheard_of" in inspect(sizes("unheard_of", 2, 64, 4, 1), code=2)
     facts = ablate("inspect", "7b", "model.kv_heads=8", "model.window_ratio=3:1", "--json").json
     assert facts["kv_cache_bytes"] == 4096 * (8 * 32_768 + 24 * 4096)
 

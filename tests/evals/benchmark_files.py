@@ -35,7 +35,7 @@ def write_benchmark_files(data):
                 "answers": [f"gold{n}"],
                 "s_pop": 5000 if n == 0 else 10,
                 "ctxs": [
-                    {"title": "T", "text": f"gold{n}" if place == where else "nothing"}
+                    {"title": "T", "text": f"gold{n}", "has_answer": place == where}
                     for place in range(passages)
                 ],
             }
@@ -113,8 +113,11 @@ def write_benchmark_files(data):
     ]
     parquet("baber/paul_graham_essays/default/train", essays)
     facts = [(f"Word {n}?", f"Word {n} is w{n}x.", f"w{n}x") for n in range(100, 160)]
-    squad = [{"question": q, "context": c, "answers": {"text": [a, "alias"]}} for q, c, a in facts]
-    unanswerable = {"question": "None?", "context": "Empty.", "answers": {"text": []}}
+    squad = [
+        {"title": q[:7], "question": q, "context": c, "answers": {"text": [a, "alias"]}}
+        for q, c, a in facts
+    ]
+    unanswerable = {"title": "", "question": "None?", "context": "Empty.", "answers": {"text": []}}
     parquet("rajpurkar/squad_v2/default/validation", [unanswerable, *squad])
     hotpot = [
         {"question": q, "answer": a, "context": {"title": ["T"], "sentences": [[c, " More."]]}}

@@ -2,7 +2,8 @@ import pytest
 
 from ablate.data.tokenizer import Tokenizer
 from evals.catalog import resolve_tasks
-from evals.items import build_items
+from evals.kinds import kind_of
+from evals.kinds.base import Order
 from evals.prompts import Prompter
 
 
@@ -16,7 +17,7 @@ def backend():
 
 def first_prompt(tokenizer, is_chat=False):
     [task] = resolve_tasks(["synthetic_long_qa"], {}, 1)
-    [(item, _)] = build_items(Prompter(task, tokenizer, 2048, is_chat), None)
+    [(item, _)] = kind_of(task).build(Order(Prompter(task, tokenizer, 2048, is_chat), None))
     return tokenizer.decode(item.prompt)
 
 

@@ -1,4 +1,3 @@
-import json
 import re
 import shutil
 import tarfile
@@ -11,6 +10,7 @@ from evals.assets import HelmetFile, HubSplit, WebFile, fetch
 from evals.catalog import assets_of, bundled, resolve_tasks
 from evals.metrics import score_reply
 from evals.prompts import OMISSION
+from evals.sources.helmet_files import _rag_record
 
 HELMET = [name for name in bundled() if name.startswith("helmet_")]
 
@@ -75,50 +75,33 @@ def test_icl_shots_are_balanced_and_labels_are_drawn_afresh(build):
     assert len(mappings) > 1
 
 
-ROWS = [
-    {"context": f"Code {n} is {n}{n}.", "question": f"Code {n}?", "answer": n * 11} for n in (1, 2)
-]
-CLEAN = "\n".join(map(json.dumps, ROWS))
+def test_more_icl_samples_keep_every_item_in_its_place(build):
+    few, many = (build("helmet_trec_coarse", 8192, samples=n)[1] for n in (10, 500))
+    assert many[:10] == few
+    assert len({item.cluster for item in many}) == len(many) == 80
 
 
-@pytest.mark.parametrize(
-    "content",
-    [CLEAN, "\ufeff" + CLEAN.replace("\n", "\r\n\r\n"), CLEAN.replace('"question"', '"Question"')],
-)
-def test_a_users_task_from_jsonl(build, tmp_path, content):
-    (tmp_path / "t.jsonl").write_text(content, encoding="utf-8")
-    _, items, prompts = build("mine", 100, file=str(tmp_path / "t.jsonl"), shots=1)
-    assert prompts == (
-        "Question: Code 1?\nAnswer: 11\n\nCode 2 is 22.\n\nQuestion: Code 2?\nAnswer:",
-    )
-    assert items[0].answers == ["22"]
+def test_citation_demos_are_solved_from_other_rows_of_the_data(build):
+    _, _, prompts = build("helmet_qampari", 8192)
+    assert prompts[0].count("[5] T: d4\n\nAnswer: d1 [2].\n\n") == 2
 
 
-def test_an_overlong_prompt_is_flagged_when_it_loses_its_answer(build, tmp_path):
-    row = {"context": "filler " * 20 + "gold", "question": "?", "answers": ["gold"]}
-    (tmp_path / "t.jsonl").write_text(json.dumps(row))
-    _, [item], _ = build("mine", 64, file=str(tmp_path / "t.jsonl"), new_tokens=8)
-    assert (len(item.prompt), item.is_truncated, item.lost_answer) == (56, True, True)
+@pytest.mark.parametrize(("depth", "expected"), [(0.4, 0.4), (39, 0.8), (None, None)])
+def test_rag_depth_is_the_records_and_never_a_search_for_the_answer(depth, expected):
+    row = {"question": "?", "answers": ["no"], "ctxs": [{"text": "not"}] * 50, "depth": depth}
+    assert _rag_record(row, "0").depth == expected
 
 
-@pytest.mark.parametrize(
-    ("content", "changes", "message"),
-    [
-        ("title\n" + CLEAN, {}, "line 1 is not a JSON object"),
-        ('{"context": "c", "question": "q", "answers": []}', {}, "line 1: `answers`"),
-        (CLEAN, {"template": "{context} {hint}"}, r"uses \{hint\}"),
-        (CLEAN, {"template": "{question}"}, r"no \{context\}"),
-        (CLEAN, {"template": "{context.__class__}"}, "brace"),
-        (CLEAN, {"metrics": "NDCG@10"}, "has no NDCG@10"),
-        (CLEAN, {"shot": 1}, "no field 'shot'"),
-        (CLEAN, {"like": "mine"}, "`like` itself"),
-        (CLEAN, {"like": "ragg"}, "did you mean rag"),
-    ],
-)
-def test_bad_tasks_name_the_cause(build, tmp_path, content, changes, message):
-    (tmp_path / "t.jsonl").write_text(content)
-    with pytest.raises(TaskError, match=message):
-        build("mine", 100, file=str(tmp_path / "t.jsonl"), **changes)
+def test_squads_distractors_come_first_from_the_golds_article(build):
+    _, _, [prompt] = build("ruler_qa_1", 400, samples=1)
+    assert set(re.findall(r"Word (\d\d)\d is", prompt)) == {"10"}
+
+
+@pytest.mark.parametrize("suite", ["helmet", "ruler"])
+def test_without_a_study_data_only_fetches(ablate, data, suite):
+    settings = (f"eval={suite}", f"eval.data={data}", "eval.lengths=[8k]")
+    assert f"ready in {data}" in ablate("data", *settings).out
+    assert not list(ablate.folder.glob("runs/*/data/items/*"))
 
 
 def test_a_dot_in_a_tasks_name_is_named_as_the_cause(ablate):

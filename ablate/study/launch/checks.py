@@ -84,7 +84,7 @@ def require_templates(plan: Plan, left: Collection[str]) -> None:
     for stage in (each for each in plan.stages_like(Evaluation) if each.id in left):
         vocabulary = stage.parent.vocabulary
         require(
-            not stage.uses_chat or stored_tokenizer(vocabulary, plan.root).backend.chat_template,
+            not stage.uses_chat or stored_tokenizer(vocabulary, plan.root).chat_template,
             f"{vocabulary.config.name} has no chat template; drop eval.chat, or that model",
         )
 
