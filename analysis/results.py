@@ -16,7 +16,7 @@ from analysis.lengths import read_length
 SCORE_COLUMNS = [
     "run", "stage", "task", "length", "metric", "value", "category", "protocol", "headline",
     "weights", "eval", "beyond_training", "kv_cache_bytes", "items", "truncated", "lost_answers",
-    "unusable", "chance",
+    "unusable", "chance", "own_length",
 ]  # fmt: skip
 SHARING = {"origin": "pretraining_id", "weights": "weights_id", "eval": "eval_id"}
 """What tells which runs share a stage, and its names in results.csv."""

@@ -25,8 +25,13 @@ def prompts_of(
     if isinstance(source, Generated):
         prompts = islice(_filled(prompter, source, request), prompter.task.samples)
         return ((prompt, prompt.record) for prompt in prompts)
-    if must_fill:
-        request = replace(request, is_wanted=lambda row: prompter.fills_half(prompter.text(row)))
+
+    def fills(row: Record) -> bool:
+        """Also once it is cut, which may take a long passage whole."""
+        is_long = prompter.fills_half(prompter.text(row))
+        return is_long and 2 * len(prompter.fitted(row).tokens) >= prompter.length
+
+    request = replace(request, is_wanted=fills) if must_fill else request
     return ((prompter.fitted(record), record) for record in source.records(request))
 
 

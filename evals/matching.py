@@ -1,25 +1,36 @@
 """Find whole words and numbers in a reply, so that `4` is not in 1945, nor `B` in Barcelona."""
 
-import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-# Kana, Han and Thai put no space between words, so each character stands alone.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_LETTER = rf"[^\W_{_UNSPACED}]"
-_NUMBER = rf"(?:(?<![\w)])-)?\d+(?:\.\d+)*(?!{_LETTER})"
-_WORD = re.compile(rf"{_NUMBER}|{_LETTER}+(?:(?:\+\+|#)(?!\w))?|[{_UNSPACED}]")
+import regex as re
+
+# These scripts put no space between words, or before a particle, so each character stands alone.
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}ー]"
+_LETTER = rf"(?:(?!{_UNSPACED})[\p{{L}}\p{{M}}\p{{N}}])"
+_NUMBER = r"(?:(?<![\w)])-)?(?:\d+|(?<![\w.])(?=\.\d))(?:\.\d+)*"
+_WORD = re.compile(rf"{_NUMBER}{_LETTER}*|{_LETTER}+(?:(?:\+\+|#)(?!\w))?|{_UNSPACED}")
 _THOUSANDS = re.compile(r"(?<![\d,])\d{1,3}(?:,\d{3})+(?!\d)")
-_ACRONYM = re.compile(r"\b(?:[^\W\d_]\.){2,}")
+_DECIMAL = re.compile(r"(-?)(\d*)\.(\d*?)0*")
+_ACRONYM = re.compile(r"\b(?:\p{L}\.){2,}")
 _ARTICLES = ("a", "an", "the")
-# After these, an A or an I is a label. Before other lower-case words it is English.
-_AFTER_A_LABEL = r"(?! (?!(?:is|was|and|or|because|since)\b)[a-z])"
+# Before these words an A or an I is a label. Before other lower-case ones it may be English.
+_BEFORE_A_WORD = r"(?= (?!(?:is|was|and|or|because|since)\b)[a-z])"
+_ENGLISH = re.compile(rf"(?:(?<=(?:^|[.!?:\n])\W*)A|\b[aI]){_BEFORE_A_WORD}")
 
 
 def words(text: str) -> list[str]:
     text = unicodedata.normalize("NFKC", text).casefold().replace("\u2212", "-")
     text = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), text)
-    return _WORD.findall(_ACRONYM.sub(lambda letters: letters[0].replace(".", "") + " ", text))
+    text = _ACRONYM.sub(lambda letters: letters[0].replace(".", "") + " ", text)
+    return list(map(_by_value, _WORD.findall(text)))
+
+
+def _by_value(word: str) -> str:
+    if not (number := _DECIMAL.fullmatch(word)):
+        return word
+    sign, whole, fraction = number.groups()
+    return f"{sign}{whole or 0}.{fraction}".removesuffix(".")
 
 
 def phrase(text: str) -> list[str]:
@@ -45,10 +56,7 @@ def _place(reply: str, said: list[str], name: str) -> int:
         start = reply.find(name.strip()) if name.strip() else -1
         return len(words(reply[:start])) if start >= 0 else -1
     if re.fullmatch("[A-Za-z]", name.strip()) and said != wanted:
-        is_english = wanted[0] in "ai"
-        found = re.search(
-            rf"(?<![\w']){name.strip()}(?![\w'+#]){_AFTER_A_LABEL * is_english}", reply
-        )
+        found = re.search(rf"(?<![\w']){name.strip()}(?![\w'+#])", _ENGLISH.sub("_", reply))
         return len(words(reply[: found.start()])) if found else -1
     starts = (start for start, word in enumerate(said) if word == wanted[0])
     return next((start for start in starts if said[start : start + len(wanted)] == wanted), -1)

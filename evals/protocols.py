@@ -19,7 +19,7 @@ class Tokenizer(Protocol):
 
     @property
     def chat_template(self) -> str | None:
-        """One that gives the same prompt on any day."""
+        """One that gives the same prompt on any day, and asks for no thinking."""
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """Tokens of each text, with no special token added."""

@@ -12,8 +12,9 @@ from ablate.model.accounting import forward_flops, kv_cache_bytes, parameter_cou
 from ablate.model.config import ModelConfig
 from ablate.model.families import OWN_MODEL_TYPE, InexpressibleError, from_transformers_config
 from ablate.model.footprint import Footprint, footprint_of
-from ablate.model.pretrained import read_config
+from ablate.model.pretrained import CONFIG, read_config
 from ablate.study.inputs.hub import locate
+from ablate.study.inputs.outside import base_of
 from ablate.study.settings.bundled import CONF, names_in
 from ablate.study.settings.composer import Composer
 from ablate.study.settings.config import MAX_EVAL_LENGTH, Start
@@ -111,6 +112,8 @@ def _stored(path: Path) -> ModelConfig | Footprint:
     """Our formulas, which give FLOPs too, stand only where they agree with transformers' model."""
     if folders.is_ours(path):
         return folders.load_architecture(path)
+    if path.is_dir() and not (path / CONFIG).exists():  # An adapter leaves the cache as it is.
+        return _stored(locate(base_of(Start(), path), download=False))
     config = read_config(path)
     try:
         ours = from_transformers_config(config.to_dict())

@@ -1,6 +1,5 @@
 """Put a question in a model's chat template, and find the answer in its reply."""
 
-import re
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
@@ -22,11 +21,22 @@ _QUESTION, _ANSWER = "QUESTION-7f3a", "ANSWER-7f3a"
 Encode = Callable[[Sequence[str]], list[list[int]]]
 
 
-def timeless_template(backend: Any) -> str:
-    """Its chat template, with one date for any day. Only a macro can hide transformers' clock."""
-    fields = (f"|replace('%{name}', '{_TODAY.strftime(f'%{name}')}')" for name in _DATE_FIELDS)
-    clock = "{% macro strftime_now(format) %}{{ format" + "".join(fields) + " }}{% endmacro %}"
-    return clock + "{{ '' }}" + backend.get_chat_template()
+def answering_template(backend: Any) -> str:
+    """Its chat template, with one date for any day, and with thinking turned off or closed."""
+    fields = "".join(f"|replace('%{x}', '{_TODAY.strftime(f'%{x}')}')" for x in _DATE_FIELDS)
+    return "".join(
+        [
+            # Only a macro can hide transformers' clock.
+            f"{{% macro strftime_now(format) %}}{{{{ format{fields} }}}}{{% endmacro %}}",
+            "{% set enable_thinking = false %}{% set rendered %}\n",
+            backend.get_chat_template().removesuffix("\n"),
+            "{%+ endset %}{{ rendered }}",
+            *(
+                f"{{{{ '{end}\\n\\n' if rendered.rstrip().endswith('{start}') }}}}"
+                for start, end in THINKING_MARKS
+            ),
+        ]
+    )
 
 
 class Chat:
@@ -34,7 +44,7 @@ class Chat:
 
     def __init__(self, backend: Any, as_text: Encode, with_specials: Encode) -> None:
         self._backend, self._as_text, self._with_specials = backend, as_text, with_specials
-        self._template = timeless_template(backend)
+        self._template = answering_template(backend)
         added = backend.added_tokens_decoder
         self._added = set(added)
         self._specials = {index: token.content for index, token in added.items() if token.special}
@@ -66,12 +76,7 @@ class Chat:
         return head + self._as_text([prompt[start:stop]])[0] + tail
 
     def _prompt(self, text: str) -> str:
-        if self._is_answered:
-            return self._answered(text)
-        prompt = self._rendered(text)
-        # Some templates open the thoughts whatever they are told.
-        ends = (end for start, end in THINKING_MARKS if prompt.rstrip().endswith(start))
-        return prompt + "".join(f"{end}\n\n" for end in ends)
+        return self._answered(text) if self._is_answered else self._rendered(text)
 
     def _answered(self, text: str) -> str:
         """Up to the answer of a finished turn, which may be past a channel's or thought's marks."""
@@ -84,7 +89,6 @@ class Chat:
             [{"role": "user", "content": text}, *reply],
             tokenize=False,
             add_generation_prompt=not reply,
-            enable_thinking=False,
             chat_template=self._template,
         )
 
@@ -97,9 +101,9 @@ class Chat:
 
 
 def without_thoughts(reply: str, marks: Sequence[tuple[str, str]]) -> str | None:
-    """None if the reply ends within its thoughts."""
+    """What follows the last of its thoughts. None if the reply ends within its thoughts."""
     for start, end in marks:
-        reply = re.sub(f"{re.escape(start)}.*?{re.escape(end)}", "", reply, flags=re.DOTALL)
+        reply = reply.rpartition(end)[2]
         if start in reply:
             return None
     return reply

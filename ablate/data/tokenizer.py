@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
-from ablate.data.chat import THINKING_MARKS, Chat, timeless_template, without_thoughts
+from ablate.data.chat import THINKING_MARKS, Chat, answering_template, without_thoughts
 from ablate_base.errors import UsageError, first_line, require
 from ablate_base.files import read_record, reading, write_record
 
@@ -140,7 +140,7 @@ class Tokenizer:
 
     @property
     def chat_template(self) -> str | None:
-        return self.backend.chat_template and timeless_template(self.backend)
+        return self.backend.chat_template and answering_template(self.backend)
 
     @cached_property
     def _chat(self) -> Chat:

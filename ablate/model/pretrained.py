@@ -68,13 +68,15 @@ def load_model(
             use_safetensors=None if trust_code else True,
             output_loading_info=True,
         )
+        missing = sorted(report["missing_keys"])
+        if adapter:
+            missing += sorted(model.load_adapter(str(adapter)).missing_keys)
     except (OSError, RuntimeError, ValueError) as error:
-        raise UsageError(f"transformers cannot load {name} ({first_line(error)})") from error
-    missing = sorted(report["missing_keys"])  # transformers fills them at random.
-    if adapter:
-        missing += sorted(model.load_adapter(str(adapter)).missing_keys)
-    if missing:
-        raise UsageError(
-            f"{adapter or name} lacks the weight {missing[0]}; is it a whole causal LM?"
-        )
-    return model.eval()
+        problem = f"transformers cannot load {adapter or name} ({first_line(error)})"
+    else:
+        if not missing:  # transformers would fill them at random.
+            return model.eval()
+        problem = f"{adapter or name} lacks the weight {missing[0]}"
+    if adapter or Path(name, ADAPTER_CONFIG).exists():
+        raise UsageError(f"{problem}; merge the adapter with peft's merge_and_unload")
+    raise UsageError(f"{problem}; is it a whole causal LM?")

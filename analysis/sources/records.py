@@ -44,6 +44,18 @@ def from_records(
         name,
         pd.DataFrame(design, table.index),
         table,
-        score_table(scores),
+        score_table(_at_common_lengths(scores)),
         probes=pd.DataFrame(probes),
     )
+
+
+def _at_common_lengths(scores: list[Json]) -> list[Json]:
+    """The same rows of a user's file are longer for one tokenizer. All reach the shortest."""
+    asked = [row for row in scores if row.get("asked_length")]
+    shortest: dict[object, int] = {}
+    for row in sorted(asked, key=lambda row: -row["length"]):
+        shortest[row["protocol"], row["asked_length"]] = row["length"]
+    for row in asked:
+        row["own_length"] = row["length"]
+        row["length"] = shortest[row["protocol"], row["asked_length"]]
+    return scores

@@ -39,7 +39,7 @@ def read_root(root: Path, study: Json | None = None) -> Results:
     return replace(
         results,
         notes=tuple(_other_studies(root, study)) if is_latest else (),
-        load_items=partial(_items, stages, list(results.scores["eval"].unique())),
+        load_items=partial(_items, stages, results.scores),
         load_curves=partial(_curves, stages, study["runs"]),
     )
 
@@ -61,12 +61,12 @@ def _other_studies(root: Path, study: Json) -> Iterator[str]:
         )
 
 
-def _items(stages: Path, evaluations: list[str]) -> pd.DataFrame:
+def _items(stages: Path, scores: pd.DataFrame) -> pd.DataFrame:
     import pyarrow as pa
     import pyarrow.parquet
 
     tables = []
-    for key in evaluations:
+    for key in scores["eval"].unique():
         path, names = stages / key / "items.parquet", ["task", "cluster", "metric", "fields"]
         with reading(path):
             held = pyarrow.parquet.read_schema(path).names
@@ -74,7 +74,14 @@ def _items(stages: Path, evaluations: list[str]) -> pd.DataFrame:
         tables.append(table.append_column("eval", pa.repeat(key, len(table)).dictionary_encode()))
     if not tables:
         return pd.DataFrame()
-    return pa.concat_tables(tables, promote_options="default").to_pandas()
+    items = pa.concat_tables(tables, promote_options="default").to_pandas()
+    moved = scores[scores["own_length"] > scores["length"].astype(float)]
+    for key, task, own, length in {
+        *moved[["eval", "task", "own_length", "length"]].itertuples(False)
+    }:
+        is_moved = (items["eval"] == key) & (items["task"] == task) & (items["length"] == own)
+        items.loc[is_moved, "length"] = length
+    return items
 
 
 def _curves(stages: Path, runs: list[Json]) -> pd.DataFrame:

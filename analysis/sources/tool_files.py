@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,7 @@ from ablate_base.benchmarks import (
     ruler_listing,
     ruler_rules,
 )
-from ablate_base.errors import first_line
+from ablate_base.errors import UsageError, first_line, require
 from ablate_base.files import Json
 from ablate_base.spelling import parse_length
 from analysis.errors import AnalysisError
@@ -59,6 +60,8 @@ def scores_in(folder: Path) -> Iterator[tuple[Path, Score]]:
             continue
         try:
             yield from ((path, score) for score in read(path))
+        except UsageError as error:
+            raise AnalysisError(f"{path}: {error}") from error
         except (KeyError, TypeError, ValueError) as error:
             raise AnalysisError(
                 f"cannot read the results in {path} ({type(error).__name__}: {first_line(error)}); "
@@ -90,14 +93,14 @@ def _helmet(path: Path) -> Iterator[Score]:
         if helmet_points(metric, 0) is not None
     }
     if judged := [
-        (c, _verdict(r)) for c, r in zip(clusters, records, strict=True) if "gpt-4-scores" in r
+        (c, _verdict(r)) for c, r in zip(clusters, records, strict=True) if r.get("gpt-4-scores")
     ]:
         columns["judged"], headline = judged, ("judged",)
     means = {metric: fmean(value or 0 for _, value in items) for metric, items in columns.items()}
     if category == "cite":  # A second script writes these, and only their means.
-        cited = (
-            json.loads(Path(f"{path}.score").read_bytes()) if Path(f"{path}.score").exists() else {}
-        )
+        second = Path(f"{path}.score")
+        require(second.exists(), "it has no .score file; run HELMET's eval_alce.py on it")
+        cited = json.loads(second.read_bytes())
         means |= {metric: cited[metric] for metric in headline}
     protocol = _digest(Path(args["test_files"]).name, *map(args.get, _HELMET_PROTOCOL), headline)
     for metric, mean in means.items():
@@ -112,8 +115,11 @@ def _verdict(record: Json) -> float:
 
 
 def _ruler(path: Path) -> Iterator[Score]:
-    if not {"pred", "outputs"} <= next(_lines(path), {}).keys():  # Its generated data, say.
+    with path.open("rb") as lines:
+        first = lines.readline()
+    if not (b'"pred"' in first and b'"outputs"' in first):  # Its generated data, say.
         return
+    require(not re.search(r"-\d+$", path.stem), "it is one chunk; RULER's evaluate.py merges them")
     (name, category, [metric]), items, lengths = ruler_listing(path.stem), [], []
     takes_any = ruler_rules(path.stem)[1]
     for row in _lines(path):

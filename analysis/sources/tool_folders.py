@@ -25,9 +25,12 @@ def lists_folders(sheet: pd.DataFrame, path: Path) -> bool:
 
 def read_subfolders(folder: Path) -> Results:
     """Without a table, each folder in it is a level of the factor `model`."""
-    found = {path.name: _unique(path) for path in sorted(folder.iterdir()) if path.is_dir()}
-    found = {name: scores for name, scores in found.items() if scores}
-    if not found and not (found := {folder.resolve().name: _unique(folder)})[folder.resolve().name]:
+    models = (path for path in sorted(folder.iterdir()) if path.is_dir())
+    found = {path.name: scores for path in models if (scores := _unique(path))}
+    # One model may have its files right here, or in a folder for each length.
+    if all({str(score.length) for score in scores} == {name} for name, scores in found.items()):
+        found = {folder.resolve().name: _unique(folder)}
+    if not any(found.values()):
         raise AnalysisError(
             f"{folder} is not a run root, and holds no results of HELMET, RULER or lm-eval; try "
             "runs/NAME"

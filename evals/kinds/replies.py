@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from evals import matching
 from evals.errors import TaskError
 from evals.fitting import prompts_of
@@ -157,6 +159,8 @@ def as_texts(answer: Any) -> Any:
         return converted if converted and None not in converted else None
     if isinstance(answer, float) and answer.is_integer():  # As a column with gaps stores it.
         answer = int(answer)
+    elif isinstance(answer, float) and float(single := np.float32(answer)) == answer:
+        answer = str(single)  # 1.1, where a float32 column gives 1.100000023841858.
     is_known = isinstance(answer, str | int | float) and answer == answer
     return (str(answer).strip() or None) if is_known else None
 

@@ -7,7 +7,6 @@ job records the prompts, and with them it lets HELMET score.
 
 import json
 import sys
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -26,10 +25,8 @@ class _StandIn:
         if "tokenizer" in job:
             from transformers import PreTrainedTokenizerFast
 
-            self.tokenizer = tokenizer = PreTrainedTokenizerFast.from_pretrained(job["tokenizer"])
-            tokenizer.chat_template = job["chat_template"]
-            render = tokenizer.apply_chat_template
-            tokenizer.apply_chat_template = partial(render, enable_thinking=False)
+            self.tokenizer = PreTrainedTokenizerFast.from_pretrained(job["tokenizer"])
+            self.tokenizer.chat_template = job["chat_template"]
 
     def prepare_inputs(self, record: dict[str, Any], data: Any) -> dict[str, Any]:
         if self.tokenizer is None:

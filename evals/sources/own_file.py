@@ -9,12 +9,13 @@ from typing import Any
 
 from evals.assets import Row
 from evals.errors import TaskError
+from evals.metrics import flatten
 from evals.sources.base import Request, Stored, rank_of
 from evals.sources.tables import as_list, read_rows
 from evals.task import Record, Task, placeholders
 
 _ALIASES = {"text": "context", "answer": "answers"}
-_LISTS = ("context", "answers", "choices", "keypoints")
+_LISTS = ("answers", "choices", "keypoints")
 _LONGEST_KEPT_FIELD = 200
 
 
@@ -47,18 +48,22 @@ def _rows(request: Request) -> Iterator[Record]:
     def is_header(names: list[str]) -> bool:
         return "context" in _fields(task, dict.fromkeys(names, ""))
 
+    unseen = {name.strip().lower() for name in flatten(task.columns.values())}
     for place, row in read_rows(path, is_header):
+        unseen -= {name.strip().lower() for name in row}
         try:
             record = request.interpret(_record(task, _fields(task, row), place))
             _require_fields(task, record)
         except ValueError as error:
             raise TaskError(f"{path}, {place}: {error}") from None
         yield record
+    if unseen:
+        raise TaskError(f"{path} has nothing under {min(unseen)}; mend the task's `columns`")
 
 
 def _fields(task: Task, row: Row) -> Row:
     """Under our names, whatever the letter case of the file's."""
-    known = {"id", "depth", *_LISTS, *_ALIASES, *_placeholders(task)}
+    known = {"context", "id", "depth", *_LISTS, *_ALIASES, *_placeholders(task)}
     spellings = {name.lower(): name for name in known}
     fields = {spellings.get(key.strip().lower(), key.strip()): value for key, value in row.items()}
     by_lower = {key.strip().lower(): value for key, value in row.items()}
@@ -99,7 +104,7 @@ def _record(task: Task, fields: Row, place: str) -> Record:
 def _is_label(name: str, value: Any) -> bool:
     """Whether scores could be sliced by it."""
     is_short = isinstance(value, str | int | float) and len(str(value)) <= _LONGEST_KEPT_FIELD
-    return is_short and name not in (*_LISTS, *_ALIASES, "depth")
+    return is_short and name not in ("context", "depth", *_LISTS, *_ALIASES)
 
 
 def _depth(value: Any) -> float:

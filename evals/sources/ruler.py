@@ -181,8 +181,15 @@ def _question_answering(request: Request, index: int, size: int) -> list[Record]
     others = [paragraph for paragraph in paragraphs if paragraph not in question.golds]
     random.shuffle(others)
     others.sort(key=lambda paragraph: paragraph not in question.related)
-    shown = _mixed(random, question.golds, list(islice(cycle(others), size)), request.tail)
-    return [Record(texts(shown), {"question": question.text}, question.answers, str(index))]
+    filler, answers = random.sample(list(islice(cycle(others), size)), size), question.answers
+    # A distractor may mention the answer too, so the tail is taken from those that do not.
+    clean = (
+        n for n, text in enumerate(filler) if not any(a.lower() in text.lower() for a in answers)
+    )
+    last = set(islice(clean, request.tail))
+    filler = [filler[place] for place in sorted(range(size), key=last.__contains__)]
+    shown = place_at(filler, [(random.random(), gold) for gold in question.golds], request.tail)
+    return [Record(texts(shown), {"question": question.text}, answers, str(index))]
 
 
 SOURCES = {

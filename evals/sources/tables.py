@@ -1,7 +1,10 @@
 """The rows of a user's JSONL, JSON, CSV or Parquet file, through pandas."""
 
 import ast
+import csv
+import json
 import math
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +15,9 @@ from evals.assets import Row
 from evals.errors import TaskError
 
 _BATCH_ROWS = 64
+_LONGEST_CELL = 1 << 30
+_MISSING_CELLS = {"NA", "NaN", "nan", "NULL", "<NA>", "#N/A"}
+_QUOTED = re.compile(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\"""")
 _ENCODING = "utf-8-sig"
 # As Series, rows keep their own keys and types.
 _JSON = {"typ": "series", "dtype": False, "precise_float": True}
@@ -44,16 +50,23 @@ def read_rows(path: Path, is_header: Callable[[list[str]], bool]) -> Iterator[tu
         raise TaskError(f"{path} is not UTF-8; save it as UTF-8") from None
     except TaskError:
         raise
-    except (OSError, EOFError, ValueError) as error:
+    except (OSError, EOFError, ValueError, csv.Error) as error:
         raise TaskError(f"cannot read {path} ({first_line(error)}); mend it") from error
 
 
-def as_list(cell: Any) -> Any:
-    """A CSV cell holds a list as `["a", "b"]`. Any other value stays as it is."""
-    if isinstance(cell, str) and cell.startswith(("['", '["', "[[", "[{")):
-        with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
-            return list(ast.literal_eval(cell))
-    return cell
+class _Cell(str):
+    """Text from a CSV file, which has no other type."""
+
+
+def as_list(value: Any) -> Any:
+    """A CSV cell may hold a list, as JSON, Python or NumPy writes one. Any other value stays."""
+    if not (isinstance(value, _Cell) and value.startswith("[")):
+        return value
+    with suppress(ValueError, RecursionError):
+        return json.loads(value)
+    texts = _QUOTED.findall(value)
+    is_list = texts and re.fullmatch(r"\[[,\s]*]", _QUOTED.sub("", value))
+    return list(map(ast.literal_eval, texts)) if is_list else value
 
 
 def _numbered(unit: str, rows: Iterator[Any], first: int = 1) -> Iterator[tuple[str, Any]]:
@@ -62,7 +75,7 @@ def _numbered(unit: str, rows: Iterator[Any], first: int = 1) -> Iterator[tuple[
 
 def _is_missing(value: Any) -> bool:
     if isinstance(value, str):
-        return not value.strip()
+        return not value.strip() or (isinstance(value, _Cell) and value in _MISSING_CELLS)
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
@@ -94,6 +107,7 @@ def _parquet(path: Path) -> Iterator[Row]:
     import pandas as pd
 
     table = pd.read_parquet(path, dtype_backend="pyarrow")
+    table = table.reset_index(drop=None in table.index.names)
     for start in range(0, len(table), _BATCH_ROWS):
         yield from table[start : start + _BATCH_ROWS].to_dict("records")
 
@@ -112,7 +126,11 @@ def _separated(path: Path, is_header: Callable[[list[str]], bool]) -> Iterator[R
             f"the first row of {path} names no `context` column; put the header first, or name "
             "that column in the task's `columns`"
         )
-    # Read without a header, a row with a cell too many is an error, and not an index.
-    with pd.read_csv(path, sep=separator, chunksize=_BATCH_ROWS, **options) as batches:
+    # Without a header, a cell too many is an error and not an index. Only this engine refuses a
+    # stray quotation mark, which would swallow rows.
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    options |= {"engine": "python", "chunksize": _BATCH_ROWS}
+    with pd.read_csv(path, sep=separator, **options) as batches:
         for batch in batches:
-            yield from (dict(zip(names, row, strict=True)) for n, *row in batch.itertuples() if n)
+            rows = (map(_Cell, row) for number, *row in batch.fillna("").itertuples() if number)
+            yield from (dict(zip(names, row, strict=True)) for row in rows)

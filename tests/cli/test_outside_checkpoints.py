@@ -80,6 +80,7 @@ def test_an_adapter_is_applied_and_is_part_of_the_key(ablate, holds_the_base):
         get_peft_model(AutoModelForCausalLM.from_pretrained(base), lora).save_pretrained(folder)
         values.add(assert_scored_as_by_transformers(ablate, folder, "transformers", base))
     assert len(values) == 3
+    assert ablate("inspect", folder, "--json").json == ablate("inspect", base, "--json").json
     assert "adapter" in ablate("export", folder, "out", code=2).err
 
 
@@ -96,6 +97,14 @@ def test_a_config_that_we_misread_goes_to_transformers(ablate, monkeypatch, misr
         ablate, folder, "eval.cache_bits=8", code=1
     )
     assert "differ from transformers" in ablate("export", folder, "out", code=2).err
+
+
+def test_an_edit_to_the_config_is_checked_again(ablate):
+    folder = save_checkpoint(ablate.folder / "model")
+    assert ask_one_question(ablate, folder)["f1"]["engine"] == "longablate"
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"is_causal": False}))
+    assert ask_one_question(ablate, folder)["f1"]["engine"] == "transformers"
 
 
 def test_the_trained_length_is_found_in_a_nested_config(ablate):

@@ -3,11 +3,13 @@
 import json
 from collections import Counter
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 
 import ablate as package
+from ablate.data.tokenizer import Tokenizer
 from ablate.infer.engine import Engine
 from ablate.model.config import ModelConfig
 from ablate.model.weights import to_transformers
@@ -17,6 +19,7 @@ from evals.graders import Graders
 from evals.kinds import kind_of
 from evals.metrics import score_reply
 from evals.scoring import score_outputs
+from tests.checkpoints import CONTEXT, ask_one_question, save_checkpoint
 from tests.reference import lively_model
 
 ROWS = [
@@ -72,6 +75,9 @@ def test_every_format_gives_the_same_items(own, name, content):
         ("A title\n" + TABLE.to_csv(), {"name": "t.csv"}, "put the header first"),
         ("context,question,answer\na,b,c\na,b,c,d", {"name": "t.csv"}, "line 3"),
         (TABLE.to_csv().encode("cp1252"), {"name": "t.csv"}, "not UTF-8"),
+        ('context\tquestion\tanswer\n"a\tb\tc\n"d" e\tf\tg', {"name": "t.tsv"}, "expected after"),
+        ("context,question,answer\na,b,NaN", {"name": "t.csv"}, "row 2: `answers` is missing"),
+        (CLEAN, {"columns": {"id": "docid"}}, "nothing under docid"),
         (CLEAN, {"name": "t.parquet"}, "cannot read"),
         (CLEAN, {"template": "{context} {hint}"}, r"uses \{hint\}"),
         (CLEAN, {"template": "{question}"}, r"no \{context\}"),
@@ -102,13 +108,33 @@ def test_bad_tasks_name_the_cause(own, content, changes, message):
         ("the US", "U.S.", 1), ("C++", "C", 0), ("in C++.", "C++", 1),
         ("Beatles", "The Beatles", 1),
         ("well-known", "well known", 1), ("首都是北京。", "北京", 1), ("ÉCOLE", "école", 1),
-        ("use ->", "->", 1), ("", "->", 0),
+        ("use ->", "->", 1), ("", "->", 0), ("3.5km", "3", 0), (".5", "5", 0), (".5", "0.5", 1),
+        ("$3.50", "3.5", 1), ("2.0", "2", 1), ("100", "1", 0), ("दाल", "दिल", 0),
+        ("서울입니다", "서울", 1), ("The answer is A as stated", "A", 1), ("I think B", "I", 0),
     ],
 )  # fmt: skip
 def test_answers_match_as_whole_words_and_numbers(reply, answer, expected):
     scores = score_reply("qa", reply, [answer], whole_words=True)
     assert scores["substring_exact_match"] == expected
     assert scores["exact_match"] <= expected
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "answers"),
+    [
+        ("t.csv", "['Paris' \"the City's\"]", ["Paris", "the City's"]),
+        ("t.csv", "[1945, 1946]", ["1945", "1946"]),
+        ("t.csv", "[x] done", ["[x] done"]),
+        ("t.parquet", '["a", "b"]', ['["a", "b"]']),
+        ("t.parquet", np.float32(1.1), ["1.1"]),
+    ],
+)
+def test_only_a_csv_files_answers_are_read_as_lists(own, name, cell, answers):
+    context = '[{"text": "hi", "user": "x"}]' + " " * 200_000
+    table = pd.DataFrame({"id": ["k"], "context": context, "question": "q", "answer": [cell]})
+    table = table.set_index("id")
+    _, [item], [prompt] = own(table.to_csv() if "csv" in name else table.to_parquet(), name)
+    assert (item.answers, item.cluster, prompt[:30]) == (answers, "k", context[:30])
 
 
 def test_whole_words_are_the_default_for_a_file(own):
@@ -144,7 +170,7 @@ def test_a_long_answer_has_room(own):
         (CHOICE | {"answer": 1}, {"answers_are": "from_0"}),
         (
             {"text": "c", "question": "q", "x": "Rome", "y": "Oslo", "z": "La Paz", "key": 2},
-            {"answers_are": "from_1", "columns": {"choices": [*"xyzw"], "answer": "key"}},
+            {"answers_are": "from_1", "columns": {"choices": [*"xyz"], "answer": "key"}},
         ),
     ],
 )
@@ -178,7 +204,12 @@ def test_listed_choices_are_scored_by_their_letters_and_a_tie_is_shared(own):
 def study(ablate):
     def with_rows(sizes, lengths):
         rows = [
-            {"context": "x" * size, "question": "?", "answer": "ab"[n % 2], "Side": "LR"[n % 2]}
+            {
+                "context": ["x" * each for each in np.ravel(size)],
+                "question": "?",
+                "answer": "ab"[n % 2],
+                "Side": "LR"[n % 2],
+            }
             for n, size in enumerate(sizes)
         ]
         (ablate.folder / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
@@ -193,6 +224,7 @@ def study(ablate):
     [
         ([80] * 4, "[256, 64k]", {128: 4}),
         ([80] * 4, "[64k]", {128: 4}),
+        ([(80, 1600)], "[256, 512, 1k]", {128: 1}),
         ([150, 150, 150, 700], "[256, 1k, 4k]", {256: 4, 1024: 1}),
     ],
 )
@@ -212,3 +244,15 @@ def test_scores_are_sliced_by_a_rows_own_fields(ablate, study):
     assert by_side["R"] != pytest.approx(by_side["L"])
     assert "side=l" in ablate("report", "runs/own", "--slice", "side=L").out
     assert "did you mean side" in ablate("report", "runs/own", "--slice", "sid=L", code=2).err
+
+
+def test_models_whose_tokenizers_give_other_lengths_are_still_compared(ablate):
+    plain = save_checkpoint(ablate.folder / "plain")
+    terse = save_checkpoint(
+        ablate.folder / "terse", backend=Tokenizer.of_bytes(["The gate is shut. The ferry"]).backend
+    )
+    ask_one_question(ablate, plain, terse, context=CONTEXT[:172])
+    analysis = Analysis("runs/eval", metric="answer_log_likelihood")
+    assert analysis.outcome.selection.length == 128
+    assert analysis.effects["estimate"].notna().all()
+    assert analysis.outcome.items["run"].nunique() == 2

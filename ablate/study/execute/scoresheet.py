@@ -84,6 +84,7 @@ class ScoreSheet:
         protocol = self._stage.protocol(exam)
         if exam.items.questions.must_fill:  # Which rows do depends on the tokenizer.
             protocol = key_of(protocol, [item.row for item in items])[:8]
+        first = len(self._scores)
         self.add_plain(
             task.name,
             task.category,
@@ -94,6 +95,8 @@ class ScoreSheet:
             result.counts,
             result.chance,
         )
+        for row in self._scores[first:]:
+            row["asked_length"] = exam.items.questions.length
         facts = [
             (item.cluster, item.depth, len(item.prompt), json.dumps(item.fields)) for item in items
         ]

@@ -33,6 +33,8 @@ class OutsideModel:
     why_not_ours: str | None = None
     length_limit: int | None = None
     """The end of learned positions, past which the model cannot run at all."""
+    config: str | None = None
+    """A digest of its config.json, which may say more than our architecture does."""
     base: "OutsideModel | None" = None
     """The model to which it is an adapter, if the folder holds only the adapter."""
 
@@ -67,7 +69,7 @@ def open_outside(start: Start, download: bool) -> OutsideModel:
     if folders.is_ours(folder):
         return _stored(start, folder, lineage)
     if not (folder / CONFIG).exists():
-        base = open_outside(_base_of(start, folder), download)
+        base = open_outside(base_of(start, folder), download)
         return _with_adapter(replace(base, start=start, folder=folder, base=base))
     model = _pretrained(start, folder, lineage, download)
     return _with_adapter(model) if (folder / ADAPTER_CONFIG).exists() else model
@@ -119,10 +121,11 @@ def _pretrained(
         pretrained.end_tokens(folder, config),
         why_not_ours,
         None if is_rotary else positions,
+        content_digest(folder / CONFIG),
     )
 
 
-def _base_of(start: Start, folder: Path) -> Start:
+def base_of(start: Start, folder: Path) -> Start:
     with reading(path := folder / ADAPTER_CONFIG, "restore it"):
         settings = json.loads(path.read_bytes())
     name = settings.get("base_model_name_or_path")
@@ -138,7 +141,7 @@ def _with_adapter(model: OutsideModel) -> OutsideModel:
     require(files[1].exists(), f"{name} has no {ADAPTER_WEIGHTS}; save the adapter as safetensors")
     return replace(
         model,
-        weights=model.weights and key_of(model.weights, model.architecture, _digests(files)),
+        weights=model.weights and key_of(model.weights, model.config, _digests(files)),
         architecture=None,
         why_not_ours="it holds an adapter that is not merged into its weights",
     )

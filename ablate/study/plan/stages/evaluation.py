@@ -113,8 +113,9 @@ class Evaluation(Stage):
     def _model_key(self, length: int | None = None) -> str:
         parent = self.parent
         model = parent.model and parent.model.effective(length)
-        ends = parent.end_tokens
-        return key_of(parent.id, model, parent.precision, self.settings.cache_bits, *ends)
+        config = [parent.outside.config] if isinstance(parent, Given) else []
+        more = (*parent.end_tokens, *filter(None, config))
+        return key_of(parent.id, model, parent.precision, self.settings.cache_bits, *more)
 
     @property
     def settings_key(self) -> str:
