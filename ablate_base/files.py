@@ -25,12 +25,18 @@ def atomically(target: Path) -> Iterator[Path]:
     scratch = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield scratch
-        for path in [*scratch.rglob("*"), scratch] if scratch.is_dir() else [scratch]:
-            _flush(path)
-        scratch.replace(target)
-        _flush(target.parent)
+        move(scratch, target)
     finally:
         remove(scratch)
+
+
+def move(source: Path, target: Path) -> None:
+    """A file or a folder, once all of it is on disk."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    for path in [*source.rglob("*"), source] if source.is_dir() else [source]:
+        _flush(path)
+    source.replace(target)
+    _flush(target.parent)
 
 
 def _flush(path: Path) -> None:

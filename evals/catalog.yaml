@@ -140,7 +140,13 @@ synthetic_icl: {like: icl, source: synthetic.icl, kind: pick, metrics: [accuracy
 synthetic_long_qa:
   {like: long_qa, source: synthetic.long_qa, kind: pick, metrics: [accuracy], new_tokens: 20, stop: ["\n"]}
 synthetic_long_choice:
-  {like: long_choice, source: synthetic.long_choice, kind: pick, metrics: [accuracy], new_tokens: 20, stop: ["\n"]}
+  like: long_choice
+  source: synthetic.long_choice
+  kind: pick
+  metrics: [accuracy]
+  template: "Read the story, then pick the right option. Answers about other stories look like this:\n\n{demos}Story:\n{context}\n\nQuestion: {question}\n{options}"
+  new_tokens: 20
+  stop: ["\n"]
 synthetic_summary:
   like: summary
   source: synthetic.summary

@@ -4,9 +4,10 @@ from functools import cache
 
 import torch
 
+from ablate.data.building.whole import write_store
 from ablate.data.config import Source
-from ablate.data.readers import Document
-from ablate.data.store import TokenStore, write_store
+from ablate.data.corpus.readers import Document
+from ablate.data.store import TokenStore
 from ablate.data.tokenizer import Tokenizer
 from ablate.model.attention.contract import Spans
 from ablate.model.initialisation import build_model, initial_weights
@@ -58,7 +59,7 @@ def store_of(folder, texts, spans=None, **source_options):
     """A token store in which each byte is a token."""
     source = Source(files=("unused",), **{"validation_share": 0, **source_options})
     documents = map(Document, texts, spans or [None] * len(texts))
-    write_store(folder, documents, byte_tokenizer(), source)
+    write_store(folder, documents, byte_tokenizer().encoder, source)
     return TokenStore(folder)
 
 

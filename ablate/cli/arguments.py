@@ -28,6 +28,11 @@ def _study(parser: ArgumentParser) -> None:
     )
 
 
+def _data(parser: ArgumentParser) -> None:
+    _study(parser)
+    parser.add_argument("--json", action="store_true", help="print each source's counts as JSON")
+
+
 def _plan(parser: ArgumentParser) -> None:
     _study(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -171,7 +176,7 @@ def _prune(parser: ArgumentParser) -> None:
 
 _COMMANDS: dict[str, tuple[str, Callable[[ArgumentParser], None]]] = {
     "plan": ("Validate and price a study, without training", _plan),
-    "data": ("Fetch and tokenise a study's data ahead of time", _study),
+    "data": ("Fetch and tokenise a study's data ahead of time", _data),
     "run": ("Run what a study lacks, then print its interaction table", _run),
     "status": ("Show the state of each run, and why it stopped", _status),
     "cancel": ("Stop a root's jobs, once each has saved", _cancel),

@@ -1,14 +1,16 @@
 """`ablate data`."""
 
 from argparse import Namespace
+from dataclasses import asdict
 
 from ablate.cli.arguments import composer_of, is_override
-from ablate.cli.display import print_table
+from ablate.cli.display import print_json, print_table
 from ablate.study.launch.checks import fetch_helpers, require_data
 from ablate.study.launch.driver import prepare
 from ablate.study.plan.plan import Plan
 from ablate.study.plan.planner import make_plan
-from ablate.study.plan.stages.data import Items
+from ablate.study.plan.stages.items import Items
+from ablate.study.plan.stages.tokens import Tokens
 from ablate_base.spelling import format_count, format_length
 from evals.assets import fetch
 
@@ -26,9 +28,22 @@ def execute(options: Namespace) -> int:
     if _is_only_benchmarks(options.words):
         fetch_helpers(plan, plan.graph)
         folders = {str(items.questions.data) for items in plan.stages_like(Items)}
-        print(f"The benchmark files are ready in {', '.join(sorted(folders)) or 'the cache'}")
+        if options.json:
+            print_json({"sources": []})
+        else:
+            print(f"The benchmark files are ready in {', '.join(sorted(folders)) or 'the cache'}")
         return 0
     prepare(plan, builds_data=True)
+    stored = (each for each in plan.stages_like(Tokens) if plan.root.has_result(each.id))
+    sources = [{"name": each.corpus.name, **each.open(plan.root).totals} for each in stored]
+    if options.json:
+        parts = [
+            {"stage": s.name, **asdict(p)} for s in plan.data_uses for p in s.summary(plan.root)
+        ]
+        print_json({"sources": sources, "mixtures": parts, "data_root": str(plan.root.data)})
+        return 0
+    if rows := [[name, *map("{:,}".format, counts)] for name, *counts in map(dict.values, sources)]:
+        print_table("Sources", ["source", "documents", "tokens", "held-out tokens"], rows)
     _print_data(plan)
     print(f"\nThe data is ready in {plan.root.data}")
     return 0

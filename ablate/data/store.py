@@ -1,136 +1,151 @@
-"""The token store: a source tokenised once, then memory-mapped."""
+"""The token store: an index of a source's documents, over its tokens in one or more files."""
 
-import hashlib
-import logging
-import math
-import time
-import zlib
-from array import array
-from collections.abc import Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ablate.data.config import Source
-from ablate.data.readers import Document
-from ablate.data.tokenizer import Tokenizer
-from ablate_base.errors import require
-from ablate_base.files import atomically, read_record, reading, write_record
+from ablate_base.files import Json, read_record, reading
 
-log = logging.getLogger(__name__)
+Integers = NDArray[np.int64]
+Flags = NDArray[np.bool_]
 
-_BATCH_CHARACTERS = 1 << 21
+RECORD = "store.json"
+_CHUNK_ENTRIES = 1 << 18
+
+
+class Segment(NamedTuple):
+    """Tokens that lie together in a file. No document crosses two segments."""
+
+    path: Path
+    dtype: np.dtype
+    first_byte: int
+    tokens: int
+    mask: Path | None
+    first_in_mask: int
+
+
+class Entries(NamedTuple):
+    """Consecutive documents."""
+
+    first: int
+    starts: Integers
+    lengths: Integers
+    held_out: Flags
+    trained: Flags
+    """A document that is neither lies outside the sample."""
+
+
+class Column:
+    """A long `.npy` vector. It is read in slices, since mapped pages would count as memory used."""
+
+    def __init__(self, path: Path) -> None:
+        with reading(path):
+            mapped = np.load(path, mmap_mode="r")
+        self._path, self._dtype, self._header, self.size = (
+            path,
+            mapped.dtype,
+            mapped.offset,
+            len(mapped),
+        )
+
+    def read(self, start: int, count: int) -> NDArray[Any]:
+        offset = self._header + start * self._dtype.itemsize
+        return np.fromfile(self._path, self._dtype, min(count, self.size - start), offset=offset)
 
 
 class TokenStore:
-    def __init__(self, folder: Path) -> None:
-        with reading(folder / "store.json"):
-            record = read_record(folder / "store.json")
-        self.digest: str = record["digest"]
-        with reading(folder / "offsets.npy"):
-            self.offsets = np.load(folder / "offsets.npy", mmap_mode="r")
-        with reading(folder / "held_out.npy"):
-            self.held_out = np.load(folder / "held_out.npy", mmap_mode="r")
-        self.tokens = self._mapped(folder / "tokens.bin", record["dtype"])
-        self.loss_mask = None
-        if record["has_loss_mask"]:
-            self.loss_mask = self._mapped(folder / "loss_mask.bin", "bool")
+    def __init__(self, folder: Path, files: Sequence[Path] = ()) -> None:
+        """`files` are the source's, where its tokens are used in place."""
+        with reading(folder / RECORD):
+            self.record = read_record(folder / RECORD)
+        self.folder, self.digest = folder, str(self.record["digest"])
+        self._offsets, self._held_out = (
+            Column(folder / f"{n}.npy") for n in ("offsets", "held_out")
+        )
+        self._left_out = Column(folder / "left_out.npy") if self.record.get("has_gaps") else None
+        self._hashes = Column(folder / "hashes.npy") if "segments" in self.record else None
+        self.size = self._held_out.size
+        """In entries: documents, and the stretches between them that a sample leaves out."""
+        whole = {"file": "tokens.bin", "mask": self.record.get("has_loss_mask") and "loss_mask.bin"}
+        whole |= {
+            "dtype": self.record.get("dtype"),
+            "count": int(self._offsets.read(self.size, 1)[0]),
+        }
+        self._segments = [
+            self._segment(each, files) for each in self.record.get("segments", [whole])
+        ]
+        self._firsts = [0, *accumulate(segment.tokens for segment in self._segments)]
 
-    def _mapped(self, path: Path, dtype: str) -> np.memmap:
-        with reading(path):  # With its shape given, a file that is cut short does not map.
-            return np.memmap(path, dtype, "r", shape=int(self.offsets[-1]))
+    def _segment(self, record: Json, files: Sequence[Path]) -> Segment:
+        dtype, count, first = np.dtype(record["dtype"]), record["count"], record.get("first", 0)
+        if isinstance(record["file"], int):
+            path = files[record["file"]]
+            mask = Path(f"{path}.loss") if record["mask"] else None
+        else:
+            path, mask = (
+                self.folder / record["file"],
+                record["mask"] and self.folder / record["mask"],
+            )
+        first_byte = record.get("header", 0) + first * dtype.itemsize
+        for each, size in ((path, first_byte + count * dtype.itemsize), (mask, first + count)):
+            if each:
+                _require_size(each, size)
+        return Segment(path, dtype, first_byte, count, mask or None, first)
 
-    @property
-    def document_lengths(self) -> NDArray[np.int64]:
-        return np.diff(self.offsets)
+    def entries(self) -> Iterator[Entries]:
+        for first in range(0, self.size, _CHUNK_ENTRIES):
+            offsets, held_out = (
+                self._offsets.read(first, _CHUNK_ENTRIES + 1),
+                self._held_out.read(first, _CHUNK_ENTRIES),
+            )
+            trained = ~held_out
+            if self._left_out:
+                trained &= ~self._left_out.read(first, _CHUNK_ENTRIES)
+            yield Entries(first, offsets[:-1], np.diff(offsets), held_out, trained)
 
-    def read(self, start: int, stop: int) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-        """Tokens, and whether each is a training target."""
-        tokens = np.array(self.tokens[start:stop], dtype=np.int64)
-        if self.loss_mask is None:
-            return tokens, np.ones(len(tokens), dtype=bool)
-        return tokens, np.array(self.loss_mask[start:stop])
+    def hashes(self, entries: Entries) -> NDArray[np.uint64] | None:
+        """Of the documents' contents. None in a store that was split by rank."""
+        return self._hashes.read(entries.first, len(entries.starts)) if self._hashes else None
+
+    @cached_property
+    def totals(self) -> Json:
+        documents, tokens, held_out = -self.record.get("cut_documents", 0), 0, 0
+        for each in self.entries():
+            documents += int(np.count_nonzero(is_used := each.held_out | each.trained))
+            tokens += int(each.lengths.sum(where=is_used))
+            held_out += int(each.lengths.sum(where=each.held_out))
+        return {"documents": documents, "tokens": tokens, "held_out_tokens": held_out}
+
+    def read(self, start: int, stop: int) -> tuple[Integers, Flags]:
+        """Tokens of one document, and whether each is a training target."""
+        place = bisect_right(self._firsts, start) - 1
+        segment, first, count = self._segments[place], start - self._firsts[place], stop - start
+        offset = segment.first_byte + first * segment.dtype.itemsize
+        tokens = _values(segment.path, segment.dtype, offset, count).astype(np.int64)
+        if not segment.mask:
+            return tokens, np.ones(count, dtype=bool)
+        return tokens, _values(
+            segment.mask, np.dtype("u1"), segment.first_in_mask + first, count
+        ) > 0
+
+
+def _require_size(path: Path, size: int) -> None:
+    with reading(path):
+        if path.stat().st_size < size:
+            raise EOFError
+
+
+def _values(path: Path, dtype: np.dtype, offset: int, count: int) -> NDArray[np.integer]:
+    with reading(path), path.open("rb", buffering=0) as file:
+        file.seek(offset)
+        return np.frombuffer(file.read(count * dtype.itemsize), dtype, count)
 
 
 def token_dtype(vocabulary_size: int) -> np.dtype:
     return np.dtype("<u2" if vocabulary_size <= 1 << 16 else "<u4")
-
-
-def write_store(
-    folder: Path, documents: Iterable[Document], tokenizer: Tokenizer, source: Source
-) -> None:
-    dtype = token_dtype(len(tokenizer))
-    offsets, checksums, digest = array("q", [0]), array("I"), hashlib.sha256()
-    has_loss_mask, next_report = False, time.monotonic() + 30
-    with atomically(folder) as scratch:
-        scratch.mkdir()
-        with (
-            (scratch / "tokens.bin").open("wb") as token_file,
-            (scratch / "loss_mask.bin").open("wb") as mask_file,
-        ):
-            for tokens, mask in _tokenised(documents, tokenizer, source.min_characters or 0):
-                data = np.array(tokens, dtype=dtype).tobytes()
-                token_file.write(data)
-                digest.update(data)
-                if mask is not None:
-                    has_loss_mask = True
-                    mask_file.write(mask.tobytes())
-                    digest.update(mask.tobytes())
-                offsets.append(offsets[-1] + len(tokens))
-                checksums.append(zlib.crc32(data))
-                if time.monotonic() > next_report:
-                    log.info("Tokenised %s tokens", f"{offsets[-1]:,}")
-                    next_report += 30
-                if offsets[-1] >= (source.max_tokens or math.inf):
-                    break
-        require(checksums, "the source has no text; check text_field and min_characters")
-        np.save(scratch / "offsets.npy", np.asarray(offsets))
-        np.save(scratch / "held_out.npy", _held_out(np.asarray(checksums), source.validation_share))
-        write_record(
-            scratch / "store.json",
-            {"dtype": dtype.str, "has_loss_mask": has_loss_mask, "digest": digest.hexdigest()},
-        )
-
-
-def _held_out(checksums: NDArray[np.uint32], share: float) -> NDArray[np.bool_]:
-    """The documents with the lowest checksums, so that exact copies fall on one side."""
-    if share == 0:
-        return np.zeros(len(checksums), dtype=bool)
-    held_out = checksums <= np.quantile(checksums, share, method="lower")
-    require(
-        not held_out.all(),
-        "the source has one distinct document, too few to hold one out; set its `separator` to "
-        "split the text, or validation_share to 0",
-    )
-    return held_out
-
-
-def _tokenised(
-    documents: Iterable[Document], tokenizer: Tokenizer, min_characters: int
-) -> Iterator[tuple[list[int], NDArray[np.bool_] | None]]:
-    kept = (doc for doc in documents if doc.text.strip() and len(doc.text) >= min_characters)
-    for batch in _batches(kept):
-        texts = [document.text for document in batch]
-        offsets = tokenizer.offsets(texts) if batch[0].loss_spans is not None else None
-        for index, tokens in enumerate(tokenizer.encode(texts)):
-            mask = None
-            if offsets:
-                starts, ends = np.reshape(offsets[index], (-1, 2)).T
-                mask = np.zeros(len(tokens), dtype=bool)
-                for start, end in batch[index].loss_spans or ():
-                    mask |= np.maximum(starts, start) < np.minimum(ends, end)
-                mask = np.pad(mask, (len(tokenizer.prefix), 1))
-            yield [*tokenizer.prefix, *tokens, tokenizer.eos], mask
-
-
-def _batches(documents: Iterable[Document]) -> Iterator[list[Document]]:
-    batch, characters = [], 0
-    for document in documents:
-        batch.append(document)
-        characters += len(document.text)
-        if characters >= _BATCH_CHARACTERS:
-            yield batch
-            batch, characters = [], 0
-    if batch:
-        yield batch

@@ -1,12 +1,14 @@
 """What a stage's data really holds: document lengths, repetition, and too little long text."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ablate.data.config import Ingredient
-from ablate.data.mixture import eligible_documents, shares
+from ablate.data.mixture import shares
+from ablate.data.order import fitting, no_documents
 from ablate.data.store import TokenStore
 from ablate_base.spelling import format_length
 
@@ -31,24 +33,35 @@ class PartSummary:
 def summarise(
     parts: Sequence[Ingredient], stores: Mapping[str, TokenStore], length: int, tokens: int
 ) -> list[PartSummary]:
-    summaries = []
-    for part, share in shares(parts).items():
-        store = stores[part.source]
-        lengths = store.document_lengths[eligible_documents(store, part)]
-        summaries.append(
-            PartSummary(
-                label=part.label,
-                share=float(share),
-                documents=len(lengths),
-                tokens=int(lengths.sum()),
-                median_length=int(np.median(lengths)),
-                longest=int(lengths.max()),
-                epochs=float(share * tokens / lengths.sum()),
-                long_share=float(lengths[2 * lengths >= length].sum() / lengths.sum()),
-                held_out_documents=len(eligible_documents(store, part, held_out=True)),
-            )
-        )
-    return summaries
+    return [
+        _summary(part, float(share), stores[part.source], length, tokens)
+        for part, share in shares(parts).items()
+    ]
+
+
+def _summary(
+    part: Ingredient, share: float, store: TokenStore, length: int, budget: int
+) -> PartSummary:
+    counts, held_out = Counter[int](), 0
+    for entries in store.entries():
+        lengths, repeats = np.unique(entries.lengths[fitting(entries, part)], return_counts=True)
+        counts.update(dict(zip(lengths.tolist(), repeats.tolist(), strict=True)))
+        held_out += int(np.count_nonzero(fitting(entries, part, held_out=True)))
+    if not counts:
+        raise no_documents(store, part)
+    lengths, repeats = np.array(sorted(counts.items())).T
+    tokens = lengths * repeats
+    return PartSummary(
+        label=part.label,
+        share=share,
+        documents=counts.total(),
+        tokens=int(tokens.sum()),
+        median_length=int(lengths[repeats.cumsum().searchsorted(counts.total() / 2)]),
+        longest=int(lengths[-1]),
+        epochs=float(share * budget / tokens.sum()),
+        long_share=float(tokens[2 * lengths >= length].sum() / tokens.sum()),
+        held_out_documents=held_out,
+    )
 
 
 def concerns(parts: Sequence[PartSummary], length: int, is_extension: bool) -> list[str]:

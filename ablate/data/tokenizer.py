@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ablate.data.chat import THINKING_MARKS, Chat, answering_template, without_thoughts
+from ablate.data.encoder import Encoder
 from ablate_base.errors import UsageError, first_line, require
 from ablate_base.files import read_record, reading, write_record
 
@@ -29,6 +30,7 @@ class Tokenizer:
         self.end_tokens = frozenset([self.eos])
         added = backend.added_tokens_decoder
         self._specials = {i for i, token in added.items() if token.special} - {backend.unk_token_id}
+        self.encoder = Encoder(backend, self._specials, self.prefix)
         spelled = {token.content for token in added.values()}
         self._thinking_marks = [marks for marks in THINKING_MARKS if marks[0] in spelled]
         ends = "".join(chain(*self._thinking_marks))
@@ -108,32 +110,12 @@ class Tokenizer:
         return 1 + max([*used, self.eos, *self.prefix])
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """No BOS or EOS is added, and text that spells a special token stays text."""
-        encoded = self._encode(texts)
-        return [t if self._specials.isdisjoint(t) else self._spelled_out(t) for t in encoded]
-
-    def _encode(self, texts: Sequence[str]) -> list[list[int]]:
-        if not self.backend.is_fast:
-            return self._call(texts, split_special_tokens=True)["input_ids"]
-        # transformers would also work out each token's offsets. It sets these anew on each call.
-        core = self.backend.backend_tokenizer
-        core.encode_special_tokens = True
-        core.no_truncation()
-        core.no_padding()
-        return [each.ids for each in core.encode_batch_fast(list(texts), add_special_tokens=False)]
-
-    def _spelled_out(self, tokens: list[int]) -> list[int]:
-        """A Unigram vocabulary holds its special tokens as pieces, which ordinary text can hit."""
-        return [piece for token in tokens for piece in self._pieces(token)]
-
-    def _pieces(self, token: int) -> list[int]:
-        if token not in self._specials:
-            return [token]
-        return self.backend.convert_tokens_to_ids(list(self.backend.convert_ids_to_tokens(token)))
+        return self.encoder.encode(texts)
 
     def encode_with_specials(self, texts: Sequence[str]) -> list[list[int]]:
         """For text in which a template has put special tokens on purpose."""
-        return self._call(texts, split_special_tokens=False)["input_ids"]
+        options = {"add_special_tokens": False, "split_special_tokens": False, "verbose": False}
+        return self.backend(list(texts), **options)["input_ids"]
 
     def encode_chat(self, texts: Sequence[str]) -> list[list[int]]:
         return self._chat.encode(texts)
@@ -148,13 +130,7 @@ class Tokenizer:
         return Chat(self.backend, self.encode, self.encode_with_specials)
 
     def offsets(self, texts: Sequence[str]) -> list[list[tuple[int, int]]]:
-        """The [start, end) characters of each token of `encode`."""
-        require(self.backend.is_fast, "this tokenizer gives no character offsets; use a fast one")
-        encoded = self._call(texts, split_special_tokens=True, return_offsets_mapping=True)
-        return [
-            [span for token, span in zip(*row, strict=True) for _ in self._pieces(token)]
-            for row in zip(encoded["input_ids"], encoded["offset_mapping"], strict=True)
-        ]
+        return self.encoder.offsets(texts)
 
     def decode(self, tokens: Sequence[int]) -> str:
         return self.backend.decode(list(tokens), clean_up_tokenization_spaces=False)
@@ -163,13 +139,3 @@ class Tokenizer:
         """Its text without special tokens and thoughts. None if it is still thinking."""
         text = self.decode([token for token in reply if token not in self._hidden])
         return without_thoughts(text, self._thinking_marks)
-
-    def _call(self, texts: Sequence[str], **options: Any) -> Any:
-        return self.backend(
-            list(texts),
-            add_special_tokens=False,
-            return_attention_mask=False,
-            return_token_type_ids=False,
-            verbose=False,
-            **options,
-        )

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from ablate.study.plan.plan import Plan
 from ablate.study.plan.run import Run
-from ablate.study.plan.stages.data import Items
 from ablate.study.plan.stages.evaluation import Evaluation
+from ablate.study.plan.stages.items import Items
 from ablate.study.plan.stages.weights import Training
 from ablate.study.settings.sweep import level_label
 from ablate.study.store.root import ITEM_SCORES, REPLIES
@@ -91,7 +91,7 @@ def _item_tables(
 ) -> Iterator["pd.DataFrame"]:
     import pandas as pd
 
-    from ablate.study.execute.data import built_items
+    from ablate.study.execute.items import built_items
     from ablate.study.execute.workplace import stored_tokenizer
 
     root, runtime = plan.root, runs[0].config.runtime

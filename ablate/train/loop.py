@@ -2,13 +2,15 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
-from ablate.data.mixture import Mixture
+from ablate.data.mixture import Batch, Mixture
 from ablate.train.checkpoints import save_checkpoint
 from ablate.train.peak import peak_flops
 from ablate.train.trainer import Trainer
@@ -45,8 +47,8 @@ def train(
     peak *= world.size
     first_step, flops = trainer.steps_done, 0
     started = last_saved = last_shown = last_step = time.monotonic()
-    while trainer.steps_done < stop_step:
-        result = trainer.step(trainer.next_batches(mixture))
+    for batches in _read_ahead(trainer, mixture, range(first_step, stop_step)):
+        result = trainer.step(batches)
         if reason := trainer.divergence(result):
             return Ending(trainer.steps_done, reason)
         now = time.monotonic()
@@ -84,6 +86,15 @@ def train(
     seconds = last_step - started
     tokens = (stop_step - first_step) * batch_tokens
     return Ending(stop_step, tokens_per_second=tokens / seconds, mfu=flops / seconds / peak)
+
+
+def _read_ahead(trainer: Trainer, mixture: Mixture, steps: range) -> Iterator[list[Batch]]:
+    """Each step's batches. A thread reads the next one's while the step runs."""
+    with ThreadPoolExecutor(1) as reader:
+        asked = (reader.submit(trainer.batches_at, step, mixture) for step in steps)
+        for current, _ in pairwise(chain(asked, [None])):
+            assert current is not None
+            yield current.result()
 
 
 def _show_progress(label: str, metrics: Metrics, stop_step: int, seconds_per_step: float) -> None:

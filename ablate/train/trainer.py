@@ -66,10 +66,10 @@ class Trainer:
         self.steps_done = 0
         self._blown_up_steps = 0
 
-    def next_batches(self, mixture: Mixture) -> list[Batch]:
-        """This rank's part of the next step, divided into forward passes."""
+    def batches_at(self, step: int, mixture: Mixture) -> list[Batch]:
+        """This rank's part of a step, divided into forward passes."""
         per_step = self.stage.rows_per_step
-        rows = range(self.steps_done * per_step, (self.steps_done + 1) * per_step)
+        rows = range(step * per_step, (step + 1) * per_step)
         return [
             # A rank without rows must still take part in the pass's collectives.
             mixture.batch(mine) if mine else mixture.batch(rows[:1]).without_targets()

@@ -152,7 +152,10 @@ def _long_choice(random: Random, size: int, tail: int, cluster: str) -> list[Rec
         options = [place, *random.sample([other for other in places if other != place], 3)]
         random.shuffle(options)
         grading = {"candidates": [list(pair) for pair in zip("ABCD", options, strict=True)]}
-        choices.append(replace(as_choice(record, options, place), grading=grading, needle=place))
+        # A small model's likelihood of a letter says nothing, so the ideal reply is the place.
+        choices.append(
+            replace(as_choice(record, options, place), grading=grading, gold=place, needle=place)
+        )
     return choices
 
 

@@ -1,3 +1,4 @@
+import zlib
 from collections import Counter
 
 import numpy as np
@@ -6,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ablate.data.config import Ingredient
-from ablate.data.mixture import IGNORED, Mixture, validation_pieces
+from ablate.data.mixture import IGNORED, Mixture
 from ablate.data.summary import concerns, summarise
 from ablate.data.tokenizer import Tokenizer
+from ablate.data.validation import validation_pieces
 from ablate_base.errors import UsageError
 from tests.reference import byte_tokenizer, store_of
 
@@ -26,7 +28,7 @@ def mixture_of(store, length, masking=True, stream="0", **bounds):
 
 
 def test_each_epoch_holds_every_document_once_in_a_new_order(store):
-    size = len(store.tokens)
+    size = store.totals["tokens"]
     epochs = [decode(mixture_of(store, size).batch([row]).tokens) for row in (0, 1)]
     assert epochs[0] != epochs[1]
     for epoch in epochs:
@@ -87,12 +89,29 @@ def test_held_out_documents_and_their_copies_are_never_trained_on(tmp_path):
     assert trained == set(TEXTS) - held_out
 
 
-def test_max_tokens_stops_after_a_whole_document(tmp_path):
-    assert len(store_of(tmp_path / "s", ["abcd"] * 50, max_tokens=12).tokens) == 15
+@pytest.mark.parametrize("bounds", [{}, {"min_length": 8, "max_length": 20}])
+def test_buckets_give_the_order_of_one_sort_of_all_ranks(store, monkeypatch, bounds):
+    monkeypatch.setattr("ablate.data.order.BUCKET_DOCUMENTS", 4)
+    monkeypatch.setattr("ablate.data.store._CHUNK_ENTRIES", 7)
+    texts = [
+        t
+        for t in TEXTS
+        if bounds.get("min_length", 0) <= len(t) + 1 <= bounds.get("max_length", 99)
+    ]
+    expected = [
+        texts[place]
+        for epoch in range(3)
+        for place in np.argsort(
+            np.random.PCG64([zlib.crc32(b"0"), 0, epoch]).random_raw(len(texts))
+        )
+    ]
+    rows = range(sum(len(text) + 1 for text in expected) // 3)
+    read = decode(mixture_of(store, 3, **bounds).batch(rows).tokens)
+    assert read == "<eos>".join([*expected, ""])
 
 
 def test_a_failed_tokenisation_leaves_nothing(tmp_path):
-    with pytest.raises(UsageError, match="separator"):
+    with pytest.raises(UsageError, match="too few"):
         store_of(tmp_path / "s", ["only one"], validation_share=0.1)
     assert not list(tmp_path.iterdir())
 
@@ -109,7 +128,7 @@ def test_a_tokenizer_without_a_fast_backend_works():
 
 
 def test_the_summary_reports_repetition_and_missing_long_documents(store):
-    [part] = summary = summarise([Ingredient("a")], {"a": store}, 32768, 5 * len(store.tokens))
+    [part] = summary = summarise([Ingredient("a")], {"a": store}, 32768, 5 * store.totals["tokens"])
     assert (part.documents, part.longest, part.epochs) == (60, 26, 5)
     found = " ".join(concerns(summary, 32768, is_extension=True))
     assert "repeated 5.0 times" in found

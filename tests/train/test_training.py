@@ -1,4 +1,5 @@
 import copy
+import threading
 from dataclasses import replace
 from functools import partial
 
@@ -44,6 +45,24 @@ def losses_of(trainer, mixture, folder, steps=6):
     rows = []
     train(trainer, mixture, steps, folder, rows.append)
     return [row["loss"] for row in rows]
+
+
+def test_the_next_steps_batch_is_read_while_a_step_runs(mixture, tmp_path):
+    trainer, has_read = trainer_for(), [threading.Event() for _ in range(3)]
+    read, step = trainer.batches_at, trainer.step
+
+    def noted(number, mixture):
+        has_read[number].set()
+        return read(number, mixture)
+
+    def waiting(batches):
+        assert has_read[min(trainer.steps_done + 1, 2)].wait(60)
+        return step(batches)
+
+    trainer.batches_at, trainer.step = noted, waiting
+    assert losses_of(trainer, mixture, tmp_path, 3) == losses_of(
+        trainer_for(), mixture, tmp_path, 3
+    )
 
 
 def test_chunked_loss_and_gradients_equal_the_plain_ones():

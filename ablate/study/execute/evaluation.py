@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ablate.data.mixture import validation_pieces
+from ablate.data.validation import validation_pieces
 from ablate.infer.engine import Engine
 from ablate.infer.fallback import TransformersEngine
 from ablate.infer.probes import attention_profile, find_span
@@ -96,7 +96,9 @@ class _Evaluator:
 
     def _validate(self, validation: Validation) -> None:
         stores, length = validation.data.stores(self._place.root), validation.length
-        pieces = list(validation_pieces(validation.data.mixture, stores, length, validation.tokens))
+        seen = [tokens.open(self._place.root) for tokens in validation.trained_before]
+        mixture, most = validation.data.mixture, validation.tokens
+        pieces = list(validation_pieces(mixture, stores, length, most, seen))
         size = max(1, _VALIDATION_BLOCK_TOKENS // length)
         blocks = [pieces[start : start + size] for start in range(0, len(pieces), size)]
 

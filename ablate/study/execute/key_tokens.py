@@ -7,7 +7,7 @@ from functools import cache
 from ablate.data.tokenizer import Tokenizer
 from ablate.study.execute.engines import outside_engine
 from ablate.study.inputs.outside import open_outside
-from ablate.study.plan.stages.data import Items
+from ablate.study.plan.stages.items import Items
 from ablate.study.settings.config import Start
 from ablate.study.store.keys import key_of
 from ablate.study.store.root import RunRoot

@@ -9,8 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ablate.data.building.build import build_in_turn
+from ablate.data.building.whole import write_store
 from ablate.data.config import Source, TokenizerConfig, ToyData
-from ablate.data.store import TokenStore, write_store
+from ablate.data.corpus.files import data_files
+from ablate.data.store import TokenStore
 from ablate.data.tokenizer import Tokenizer
 from ablate.study.identity.problems import Drawing, Replying, Scoring, Tokenising, Witness
 from ablate.study.inputs.corpora import Vocabulary, documents_of
@@ -44,14 +47,34 @@ def tokenising(problem: Tokenising) -> Witness:
     with tempfile.TemporaryDirectory() as scratch:
         for number, source in enumerate(_sources(problem, Path(scratch))):
             folder = Path(scratch, f"store-{number}")
-            write_store(folder, documents_of(source), tokenizer, source)
-            store = TokenStore(folder)
-            stores.append([store.digest, store.offsets.tolist(), store.held_out.tolist()])
+            if problem.in_parts:
+                build_in_turn(folder, source, tokenizer.encoder)
+            else:
+                write_store(folder, documents_of(source), tokenizer.encoder, source)
+            store = TokenStore(
+                folder, [file.path for file in data_files(source)] if source.files else []
+            )
+            stores.append(_contents(store) if problem.in_parts else _index(store))
     return {"tokenising": key_of(stores)}
 
 
+def _index(store: TokenStore) -> list[Any]:
+    [entries] = store.entries()
+    return [store.digest, [0, *entries.lengths.cumsum().tolist()], entries.held_out.tolist()]
+
+
+def _contents(store: TokenStore) -> list[Any]:
+    [entries] = store.entries()
+    rows = zip(entries.starts, entries.lengths, entries.held_out, entries.trained, strict=True)
+    return [
+        [np.array(store.read(start, start + length)).tolist(), bool(is_held_out)]
+        for start, length, is_held_out, is_trained in rows
+        if is_held_out or is_trained
+    ]
+
+
 def _sources(problem: Tokenising, folder: Path) -> Iterator[Source]:
-    shared: dict[str, Any] = {"validation_share": 0.2, "max_tokens": 400 * problem.is_cut or None}
+    shared: dict[str, Any] = {"validation_share": 0.2}
     if problem.is_toy:
         yield Source(toy=ToyData(16, 64), **shared)
         return
@@ -62,6 +85,10 @@ def _sources(problem: Tokenising, folder: Path) -> Iterator[Source]:
         (folder / f"{number}.jsonl").write_text("\n".join(rows))
     yield Source((f"{folder}/*.txt",), separator="##", min_characters=16, **shared)
     yield Source((f"{folder}/*.jsonl",), loss_field="spans", **shared)
+    if problem.in_parts:
+        np.save(folder / "ids.npy", np.arange(600) ** 2 % 37)
+        yield Source((f"{folder}/ids.npy",), eos=1, **shared)
+        yield Source((f"{folder}/*.jsonl",), max_tokens=400, **shared)
 
 
 def drawing(problem: Drawing) -> Witness:

@@ -14,8 +14,9 @@ import torch
 from torch import Tensor
 
 from ablate.data.config import Ingredient
-from ablate.data.mixture import Mixture, validation_pieces
+from ablate.data.mixture import Mixture
 from ablate.data.store import TokenStore
+from ablate.data.validation import validation_pieces
 from ablate.infer.engine import Engine
 from ablate.infer.quantise import Codec
 from ablate.model.config import ModelConfig

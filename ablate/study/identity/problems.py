@@ -42,7 +42,7 @@ class Problem:
 class Tokenising(Problem):
     solver = "data_witnesses:tokenising"
     is_toy: bool
-    is_cut: bool
+    in_parts: bool = False
 
 
 @dataclass(frozen=True)

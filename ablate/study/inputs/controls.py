@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from ablate.data.readers import find_files
+from ablate.data.corpus.files import find_files
 from ablate.study.inputs.changes import require_unchanged
 from ablate.study.store.keys import content_digest, key_of
 from ablate_base.errors import UsageError, require

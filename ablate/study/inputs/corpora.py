@@ -7,14 +7,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from ablate.data.building.parts import stretch_digest
 from ablate.data.config import Source, TokenizerConfig
-from ablate.data.readers import Document, file_format, find_files, read_documents
+from ablate.data.corpus.files import IN_PLACE, DataFile, data_files
+from ablate.data.corpus.hub import list_shards, read_shard
+from ablate.data.corpus.parts import divided
+from ablate.data.corpus.readers import Document, read_span
+from ablate.data.corpus.token_files import TokenFile
+from ablate.data.store import RECORD, TokenStore
 from ablate.data.tokenizer import Tokenizer
 from ablate.model.config import ModelConfig
 from ablate.study.inputs.changes import require_unchanged
 from ablate.study.settings.config import TOY
-from ablate.study.store.keys import content_digest, key_of
+from ablate.study.store.keys import content_digest, key_of, sampled_digest
 from ablate_base.errors import UsageError, require
+from ablate_base.files import write_record
 from evals.sources import toy
 
 _TOKENIZER_FILES = ("token*", "vocab*", "merges*", "*_tokens*", "chat_template*", "*.model")
@@ -77,28 +84,78 @@ class Corpus:
     source: Source
     vocabulary: Vocabulary
     key: str
+    files: tuple[DataFile, ...]
     file_bytes: int
     missing: str | None
 
     @classmethod
     def of(cls, name: str, source: Source, vocabulary: Vocabulary) -> Self:
-        identity, size, missing = dict(vars(source)), 0, None
+        files, missing = [], None
         try:
-            files = find_files(source.files)
-            identity["files"] = [[file_format(path), content_digest(path)] for path in files]
-            size = sum(path.stat().st_size for path in files)
+            files = data_files(source) if source.files else []
         except FileNotFoundError as error:
             missing = f"sources.{name}.files: {error}"
+        identity = vars(source) | {"format": None, "jobs": None}
+        if files:
+            identity["files"] = [_fingerprint(file, source) for file in files]
         if source.hub:
             identity["hub"] = replace(source.hub, streaming=False)
-        return cls(name, source, vocabulary, key_of(identity, vocabulary.key), size, missing)
+        size = sum(file.path.stat().st_size for file in files)
+        key = key_of(identity, vocabulary.key)
+        return cls(name, source, vocabulary, key, tuple(files), size, missing)
+
+    @property
+    def is_in_place(self) -> bool:
+        return bool(self.files) and self.files[0].format in IN_PLACE
+
+    def overlaps(self, other: "Corpus") -> bool:
+        """Whether it is another source over some of the same files."""
+        ours, theirs = (
+            {each.source.hub.name}
+            if each.source.hub
+            else {file.path.resolve() for file in each.files}
+            for each in (self, other)
+        )
+        return self.key != other.key and not ours.isdisjoint(theirs)
 
     def verify(self) -> None:
         now = self.of(self.name, self.source, self.vocabulary)
         require_unchanged(f"a file of the source {self.name}", self.key, now.key)
 
+    def store_at(self, folder: Path) -> TokenStore:
+        """A token file's key covers only some of it, so one that is newer is read whole."""
+        store, is_checked = TokenStore(folder, [file.path for file in self.files]), False
+        for segment in store.record["segments"] if self.is_in_place else ():
+            path = self.files[segment["file"]].path
+            if (written := path.stat().st_mtime_ns) != segment["written"]:
+                require(
+                    stretch_digest(path, segment) == segment["sha256"],
+                    f"{path} has been edited since it was indexed; restore it, or use a new root "
+                    "and data_root",
+                )
+                segment["written"], is_checked = written, True
+        if is_checked:
+            with suppress(OSError):  # The data root may be somebody else's.
+                write_record(folder / RECORD, store.record)
+        return store
+
+
+def _fingerprint(file: DataFile, source: Source) -> list[str]:
+    if file.format not in IN_PLACE:
+        return [file.format, content_digest(file.path)]
+    require(
+        not (source.min_characters or source.loss_field),
+        f"{file.path} holds ids, which have no characters; drop min_characters and loss_field",
+    )
+    TokenFile.of(file, source)
+    return [file.format, *map(sampled_digest, (file.path, *file.sidecars))]
+
 
 def documents_of(source: Source) -> Iterable[Document]:
-    if not source.toy:
-        return read_documents(source)
-    return map(Document._make, toy.training_documents(source.toy.documents, source.toy.length))
+    """All of them in one pass."""
+    if source.toy:
+        return map(Document._make, toy.training_documents(source.toy.documents, source.toy.length))
+    if source.hub:
+        return (each for shard in list_shards(source.hub) for each in read_shard(shard, source))
+    spans = (span for part in divided(data_files(source)) for span in part)
+    return (each for span in spans for each in read_span(span, source))

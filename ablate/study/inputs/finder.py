@@ -13,6 +13,7 @@ from ablate.study.inputs.corpora import Corpus, Vocabulary
 from ablate.study.inputs.outside import OutsideModel, open_outside
 from ablate.study.inputs.questions import Grading, Questions
 from ablate.study.settings.config import TOY, Eval, Start
+from ablate.study.store.root import RunRoot
 from ablate_base.errors import require
 from ablate_base.spelling import format_length
 from evals.catalog import resolve_tasks
@@ -37,7 +38,7 @@ class Finder:
     """Fingerprints each input once for the whole study."""
 
     study_folder: Path | None
-    data_root: Path
+    root: RunRoot
     download: bool
     found: dict[str, Any] = field(default_factory=dict)
 
@@ -75,7 +76,7 @@ class Finder:
     @_once
     def grading(self, settings: Eval) -> Grading:
         nli = settings.nli and self.path(settings.nli)
-        return Grading.of(Graders(settings.judge, nli, self.data_root / "verdicts"))
+        return Grading.of(Graders(settings.judge, nli, self.root.data / "verdicts"))
 
     @_once
     def controls(self, settings: Eval) -> tuple[Control, ...]:
@@ -88,7 +89,7 @@ class Finder:
         self, settings: Eval, lengths: tuple[int, ...], vocabulary: Vocabulary
     ) -> tuple[Questions, ...]:
         tasks = map(self._located, resolve_tasks(settings.tasks, settings.define, settings.samples))
-        data = Path(self.path(settings.data)) if settings.data else self.data_root / "benchmarks"
+        data = Path(self.path(settings.data)) if settings.data else self.root.data / "benchmarks"
         sized = [(task, length) for task in tasks for length in lengths]
         sized += self._made_elsewhere(settings)
         for (name, length), count in Counter((task.name, n) for task, n in sized).items():

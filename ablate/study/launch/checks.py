@@ -91,7 +91,7 @@ def require_templates(plan: Plan, left: Collection[str]) -> None:
 
 def try_tasks(plan: Plan, left: Collection[str]) -> None:
     """Each grader on its items. Of items that a Slurm job will build, the first is built here."""
-    from ablate.study.execute.data import built_items
+    from ablate.study.execute.items import built_items
 
     evaluations = (each for each in plan.stages_like(Evaluation) if each.id in left)
     exams = {(e.items.id, e.protocol): (e.items, s.grading) for s in evaluations for e in s.exams}

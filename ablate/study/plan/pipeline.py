@@ -13,8 +13,9 @@ from ablate.study.identity.editions import Editions
 from ablate.study.identity.problems import Converting, Labelled, Learning, Problem, shrunk
 from ablate.study.inputs.corpora import Vocabulary
 from ablate.study.inputs.finder import Finder
-from ablate.study.plan.stages.data import Data, Items, Tokens
 from ablate.study.plan.stages.evaluation import Evaluation, Exam, Validation
+from ablate.study.plan.stages.items import Items
+from ablate.study.plan.stages.tokens import Data, Tokens
 from ablate.study.plan.stages.weights import Conversion, Draw, Given, ModelStage, Training
 from ablate.study.settings.config import TOY, Config
 from ablate.study.store.keys import key_of
@@ -126,11 +127,25 @@ class Pipeline:
                 "sources.train.files=PATH",
             )
             if part.weight:
-                corpus = self.finder.corpus(part.source, sources[part.source], self.vocabulary)
-                corpora[part.source] = Tokens.of(
-                    corpus, self.config.model.vocab_size, self.editions
-                )
+                corpora[part.source] = self._tokens(part.source)
         return Data(settings.mixture, corpora)
+
+    def _tokens(self, name: str) -> Tokens:
+        config, finder = self.config, self.finder
+        stages = [config.pretrain] * (not config.start.model) + [
+            config.extend
+        ] * config.extend.enabled
+        used = {name, *(part.source for stage in stages for part in stage.mixture)}
+        sources = {each: config.sources[each] for each in sorted(used & config.sources.keys())}
+
+        def stage() -> Tokens:
+            corpora = {
+                n: finder.corpus(n, source, self.vocabulary) for n, source in sources.items()
+            }
+            size = config.model.vocab_size
+            return Tokens.of(corpora[name], corpora.values(), size, self.editions, finder.root)
+
+        return finder.remembered((name, sources, self.vocabulary, config.model.vocab_size), stage)
 
     def _uptraining(self, parent: ModelStage) -> Iterator[ModelStage]:
         uptrain, pretrain, before = self.config.uptrain, self.config.pretrain, parent.architecture
@@ -241,16 +256,18 @@ class Pipeline:
                 labels=self._labels,
                 lengths=lengths,
                 exams=exams if is_scored else (),
-                validation=self._validation(chain[place:]),
+                validation=self._validation(chain[:place], chain[place:]),
                 controls=self.finder.controls(settings) if is_scored else (),
             )
             evaluations.append(replace(evaluation, code=self.editions.of(*evaluation.problems)))
         return evaluations
 
-    def _validation(self, onward: list[ModelStage]) -> Validation | None:
+    def _validation(self, before: list[ModelStage], onward: list[ModelStage]) -> Validation | None:
         """Weights that were not trained here are validated on the data that trains them next."""
         training = next((stage for stage in onward if isinstance(stage, Training)), None)
         tokens = self.config.eval.validation_tokens
         if training and tokens:
-            return Validation(training.data, training.settings.length, tokens)
+            earlier = (stage.data for stage in before if isinstance(stage, Training))
+            seen = tuple(each for data in earlier for each in data.sources.values())
+            return Validation(training.data, training.settings.length, tokens, seen)
         return None

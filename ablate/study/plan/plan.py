@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from ablate.study.identity.sources import computing_digest
 from ablate.study.plan.run import Run
 from ablate.study.plan.stages.base import Stage
-from ablate.study.plan.stages.data import Items
+from ablate.study.plan.stages.items import Items
 from ablate.study.plan.stages.weights import Training
 from ablate.study.settings.launcher import Launcher
 from ablate.study.store.root import RunRoot, relative_to
@@ -98,5 +98,6 @@ class Plan:
 
 def stages_of(runs: Iterable[Run]) -> dict[str, Stage]:
     own = [stage for run in runs for stage in run.stages]
-    every = [*(need for stage in own for need in stage.needs if need.is_data), *own]
+    data = {need.id: need for stage in own for need in stage.needs if need.is_data}.values()
+    every = [*(each for stage in data for each in (*stage.needs, stage)), *own]
     return {stage.id: stage for stage in sorted(every, key=lambda stage: stage.turn)}

@@ -44,7 +44,7 @@ def make_plan(
     path = Path(places.root or f"runs/{name}").expanduser().absolute()
     require(not path.is_file(), f"root={path} is a file; name a folder")
     root = RunRoot(path, Path(places.data_root or path / "data").expanduser().absolute())
-    finder = Finder(composer.study.folder, root.data, download)
+    finder = Finder(composer.study.folder, root, download)
     examines = needs_keys or root.path.exists() or root.data.exists()
     builder = CellBuilder(composer, finder, Editions(path, memo, examines))
     cells = composer.sweep.cells(dict(flattened(with_settings(asdict(Config()), base))))

@@ -124,6 +124,7 @@ def _sizes(
         cpus = min(_MOST_CORES, max(1, math.ceil(core_seconds / _SECONDS_WORTH_A_CORE)))
         seconds = core_seconds / (options.get("cpus_per_task") or cpus)
         each = _PROCESS_BYTES + 1.25 * (cost.peak_memory_bytes or 0)
+        each += cost.core_bytes * (options.get("cpus_per_task") or cpus)
     else:
         cpus, each = _CORES_PER_GPU, _GPU_PROCESS_BYTES
         seconds = cost.flops / _GPU_FLOPS / processes

@@ -17,7 +17,7 @@ CHECKPOINTS = "checkpoints"
 LOCK = "lock"
 
 # These kinds of stage store one thing in the data root, where other studies find it.
-_SHARED = {"tokens": "tokens/{}", "items": "items/{}.arrow"}
+_SHARED = {"tokens": "tokens/{}", "parts": "stages/parts-{}/result.json", "items": "items/{}.arrow"}
 
 
 def shown_path(path: Path | str) -> str:
@@ -67,6 +67,10 @@ class RunRoot:
         if kind in _SHARED:
             return self.data / _SHARED[kind].format(key)
         return self.stage(stage_id) / RESULT
+
+    def parts(self, stage_id: str) -> Path:
+        """A token store while it is being made."""
+        return self.stage(stage_id) / "parts"
 
     def has_begun(self, stage_id: str) -> bool:
         return self.stage(stage_id).exists() or self.has_result(stage_id)

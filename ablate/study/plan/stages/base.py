@@ -11,6 +11,9 @@ from ablate.study.store.root import RunRoot
 from ablate.train.config import Runtime
 from ablate_base.files import Json
 
+TOKENS_PER_CORE_SECOND = 500_000
+"""Of tokenising. It is low on purpose, since it only sizes jobs."""
+
 
 @dataclass(frozen=True)
 class Cost:
@@ -27,6 +30,8 @@ class Cost:
     """Main memory that one process needs beside its device's."""
     core_seconds: float = 0
     """Work on text, which no GPU takes on."""
+    core_bytes: int = 0
+    """Main memory for each core that takes part in that."""
     is_complete: bool = True
     """False if the figures leave out work that may take hours."""
 

@@ -12,7 +12,8 @@ from ablate.study.identity.problems import Answering, Problem, Reading, Replying
 from ablate.study.inputs.controls import Control
 from ablate.study.inputs.questions import Grading
 from ablate.study.plan.stages.base import Cost, Stage
-from ablate.study.plan.stages.data import Data, Items
+from ablate.study.plan.stages.items import Items
+from ablate.study.plan.stages.tokens import Data, Tokens
 from ablate.study.plan.stages.weights import WEIGHT_BYTES, Given, ModelStage
 from ablate.study.settings.config import Eval
 from ablate.study.store.keys import key_of
@@ -41,6 +42,8 @@ class Validation:
     data: Data
     length: int
     tokens: int
+    trained_before: tuple[Tokens, ...]
+    """The sources of earlier stages. The weights' own key covers them."""
 
     @property
     def key(self) -> str:
@@ -143,7 +146,8 @@ class Evaluation(Stage):
 
     @property
     def needs(self) -> tuple[Stage, ...]:
-        tokens = self.validation.data.sources.values() if self.validation else ()
+        check = self.validation
+        tokens = (*check.data.sources.values(), *check.trained_before) if check else ()
         return (*self.parent.as_need, *tokens, *(exam.items for exam in self.exams))
 
     def cost(self, runtime: Runtime, start: int = 0) -> Cost:

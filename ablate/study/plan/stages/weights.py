@@ -11,7 +11,7 @@ from ablate.model.folders import WEIGHTS_FILE, load_architecture, require_whole
 from ablate.study.inputs.corpora import Vocabulary
 from ablate.study.inputs.outside import OutsideModel
 from ablate.study.plan.stages.base import Cost, Stage
-from ablate.study.plan.stages.data import Data
+from ablate.study.plan.stages.tokens import Data
 from ablate.study.store.keys import key_of
 from ablate.study.store.root import MODEL, RunRoot
 from ablate.train.config import Runtime, StageConfig

@@ -1,13 +1,11 @@
-"""Run the stages that make token stores and items."""
+"""Run the stage that builds a task's items."""
 
 import logging
 from collections.abc import Iterator
 
-from ablate.data.store import write_store
 from ablate.study.execute.key_tokens import key_span_finder
 from ablate.study.execute.workplace import Workplace, stored_tokenizer
-from ablate.study.inputs.corpora import documents_of
-from ablate.study.plan.stages.data import Items, Tokens
+from ablate.study.plan.stages.items import Items
 from ablate.study.store.root import RunRoot
 from ablate.train.config import Runtime
 from ablate_base.errors import require
@@ -19,18 +17,6 @@ from evals.kinds.base import Order
 from evals.prompts import Prompter
 
 log = logging.getLogger(__name__)
-
-
-def tokenise(stage: Tokens, place: Workplace) -> None:
-    corpus, folder = stage.corpus, place.root.product(stage.id)
-    log.info("Tokenising the source %s", corpus.name)
-    remove_partial(folder.parent, folder.name)
-    tokenizer = stored_tokenizer(corpus.vocabulary, place.root)
-    corpus.verify()
-    with atomically(folder) as scratch:
-        documents = place.until_stopped(documents_of(corpus.source))
-        write_store(scratch, documents, tokenizer, corpus.source)
-        corpus.verify()
 
 
 def build(stage: Items, place: Workplace) -> None:
