@@ -27,7 +27,11 @@ GPU_CASES = {
     "train_full_64k": ("training", "step_time", (False, (65_536,))),
     "train_window_64k": ("training", "step_time", (True, (65_536,))),
 }
-NAMED_ONLY = {"pairing": ("pairing", "pairing", ()), "commands": ("commands", "commands", ())}
+NAMED_ONLY = {
+    "pairing": ("pairing", "pairing", ()),
+    "commands": ("commands", "commands", ()),
+    **{name: ("data", name, ()) for name in ("tokenising", "tokenising_memory", "opening")},
+}
 
 
 def main() -> None:

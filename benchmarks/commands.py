@@ -1,7 +1,6 @@
 """Commands on large inputs. These have no peer, so the ratio is the time allowed over the time."""
 
 import statistics
-import sysconfig
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,9 +8,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ablate.data.config import Source
-from ablate.data.readers import read_documents
-from ablate.data.store import write_store
 from ablate.data.tokenizer import Tokenizer
 from ablate.study.plan.plan import Plan
 from ablate.study.plan.planner import make_plan
@@ -39,7 +35,6 @@ def commands(options: Options) -> Iterator[Row]:
 
     yield row("help", 0.5, "--help")
     tokenizer = Tokenizer.load(MODEL)
-    yield _tokenising(tokenizer)
     yield from _building(tokenizer)
     for runs, scale in ((200, 1), (2000, 10)):
         with tempfile.TemporaryDirectory() as root:
@@ -85,27 +80,6 @@ def _invent_results(plan: Plan) -> None:
         )
         write_record(folder / RESULT, {"state": "done", "scores": scores.to_dict("records")})
         items.to_parquet(folder / "items.parquet")
-
-
-def _tokenising(tokenizer: Tokenizer) -> Row:
-    """Against the tokenizer's own batch call, on texts that are in memory already."""
-    source = Source(
-        files=(
-            f"{sysconfig.get_path('stdlib')}/*.py",
-            f"{sysconfig.get_path('stdlib')}/[a-r]*/*.py",
-        )
-    )
-    texts = [document.text for document in read_documents(source)]
-    peer = timed(lambda: tokenizer.backend.backend_tokenizer.encode_batch_fast(texts))[0]
-    with tempfile.TemporaryDirectory() as folder:
-        ours = timed(
-            lambda: write_store(Path(folder, "store"), read_documents(source), tokenizer, source)
-        )[0]
-    return (
-        {"case": "tokenising"}
-        | ratio_row(ours, peer, "s")
-        | {"megabytes": sum(map(len, texts)) / 1e6}
-    )
 
 
 def _building(tokenizer: Tokenizer) -> list[Row]:

@@ -1,5 +1,5 @@
 # @package _global_
-# Your own text, JSONL or Parquet: sources.train.files=corpus/
+# Your own text or token files: sources.train.files=corpus/
 sources:
   train: {files: "???"}
 pretrain: {mixture: [train]}

@@ -80,6 +80,19 @@ def test_a_graph_from_one_submission_equals_a_local_run(ablate, monkeypatch):
     assert len({job["StartTime"] for job in ran.values()}) < len(ran)
 
 
+def test_two_jobs_share_a_sources_parts_and_make_the_store_of_one(ablate):
+    with (ablate.folder / "many.jsonl").open("w") as file:
+        file.writelines(json.dumps({"text": f"{n} " + "word " * 999}) + "\n" for n in range(6000))
+    own = "sources: {own: {files: many.jsonl, jobs: 2}}\npretrain: {mixture: [own]}"
+    words = ("run", ablate.study("own", own), *ONE_MODEL[1:])
+    ablate(*words, SLURM)
+    ablate(*words, "root=local", "sources.own.jobs=1")
+    torch.testing.assert_close(outcomes("runs/own"), outcomes("local"))
+    helpers = [job for key, job in jobs("runs/own").items() if key.startswith("parts-")]
+    assert [job["JobState"] for job in helpers] == ["COMPLETED"] * 2
+    assert max(job["StartTime"] for job in helpers) < min(job["EndTime"] for job in helpers)
+
+
 def test_a_detached_study_is_fixed_at_submission_and_never_submitted_twice(ablate):
     root = "it's $(touch ran) here"
     study = ablate.study(

@@ -14,7 +14,7 @@ from ablate.data.building.writer import Ledger, Writer, short_hash
 from ablate.data.config import Source
 from ablate.data.corpus.files import IN_PLACE, DataFile
 from ablate.data.corpus.hub import Shard, patiently, read_shard
-from ablate.data.corpus.parts import Span, blocks
+from ablate.data.corpus.parts import PART_BYTES, Span, blocks
 from ablate.data.corpus.readers import Document, read_span
 from ablate.data.corpus.token_files import TokenFile
 from ablate.data.encoder import Encoder
@@ -43,6 +43,11 @@ class Part:
     def ledger_file(self) -> Path:
         """Written last."""
         return self.folder / f"ledger.{self.name}.npz"
+
+    @property
+    def is_brief(self) -> bool:
+        spans = self.origin
+        return isinstance(spans, list) and sum(s.stop - s.start for s in spans) <= 3 * PART_BYTES
 
     def run(self, encoder: Encoder) -> None:
         if isinstance(origin := self.origin, Shard):

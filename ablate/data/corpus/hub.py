@@ -70,14 +70,15 @@ def read_shard(shard: Shard, source: Source) -> Iterator[Document]:
 
 
 def patiently(hub: HubData, work: Callable[[], T], is_first_contact: bool = False) -> T:
-    """For ten minutes. A first contact is not retried, since the name may be wrong."""
-    for pause in (*(() if is_first_contact else RETRY_SECONDS), None):
+    """For ten minutes. At first contact the name or the network may be wrong, so only an outage
+    that the hub itself reports is waited out."""
+    for pause in (*RETRY_SECONDS, None):
         try:
             return work()
         except Exception as error:  # datasets, Arrow and the hub's client each have their own.
             if isinstance(error, UsageError) and not isinstance(error, UnreadableError):
                 raise
-            if pause is None:
+            if pause is None or (is_first_contact and not _is_outage(error)):
                 raise UsageError(
                     f"cannot read the data set {hub.name} ({first_line(error)}); check its name, "
                     "or run `ablate data` on a machine that reaches the hub"
@@ -85,3 +86,10 @@ def patiently(hub: HubData, work: Callable[[], T], is_first_contact: bool = Fals
             log.warning("%s: %s; trying again in %g s", hub.name, first_line(error), pause)
             time.sleep(pause)
     raise AssertionError("the last try returns or raises")
+
+
+def _is_outage(error: BaseException | None) -> bool:
+    if error is None:
+        return False
+    status = getattr(getattr(error, "response", None), "status_code", 0)
+    return status == 429 or status >= 500 or _is_outage(error.__cause__ or error.__context__)

@@ -4,7 +4,7 @@ import logging
 import os
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import ExitStack, closing
 from itertools import chain
@@ -83,7 +83,7 @@ def _worked_on(parts: list[Part], workers: "_Workers", locks: Path) -> Iterator[
     """Claim and do parts until none is left, and yield how many are, now and then."""
     waiting = deque(part for part in parts if not part.ledger_file.exists())
     running: dict[Future[None], ExitStack] = {}
-    workers.expect(len(waiting))
+    workers.expect(waiting)
     try:
         while waiting or running:
             for _ in range(len(waiting)):
@@ -118,7 +118,7 @@ def _require_success(future: Future[None]) -> None:
 
 
 class _Workers:
-    """A process for each core. A lone part is done here, on the tokenizer's own threads."""
+    """A process for each core. Without a second core or part, brief parts are done here."""
 
     def __init__(self, encoder: Encoder) -> None:
         named = os.environ.get("OMP_NUM_THREADS") or os.environ.get("SLURM_CPUS_PER_TASK")
@@ -126,11 +126,13 @@ class _Workers:
         self._encoder, self.slots = encoder, 1
         self._pool: Any = None
 
-    def expect(self, parts: int) -> None:
+    def expect(self, parts: Collection[Part]) -> None:
         # Unlike multiprocessing, loky does not run the caller's script again in each worker.
         from joblib.externals.loky import ProcessPoolExecutor
 
-        if self.slots < (count := min(self._cores, parts)):
+        count = min(self._cores, len(parts))
+        # Only a part in another process can be stopped at once.
+        if self.slots < count or not (self._pool or all(part.is_brief for part in parts)):
             self.close()
             self.slots = count
             self._pool = ProcessPoolExecutor(

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from ablate.data.building.parts import stretch_digest
+from ablate.data.building.sampling import Sampling
 from ablate.data.config import Source, TokenizerConfig
 from ablate.data.corpus.files import IN_PLACE, DataFile, data_files
 from ablate.data.corpus.hub import list_shards, read_shard
@@ -156,6 +157,9 @@ def documents_of(source: Source) -> Iterable[Document]:
     if source.toy:
         return map(Document._make, toy.training_documents(source.toy.documents, source.toy.length))
     if source.hub:
-        return (each for shard in list_shards(source.hub) for each in read_shard(shard, source))
+        shards = list_shards(source.hub)
+        places = Sampling.of(len(shards), takes_shards=True).groups
+        shards.sort(key=lambda shard: places[shard.number] if source.max_tokens else 0)
+        return (each for shard in shards for each in read_shard(shard, source))
     spans = (span for part in divided(data_files(source)) for span in part)
     return (each for span in spans for each in read_span(span, source))

@@ -268,6 +268,8 @@ class Pipeline:
         tokens = self.config.eval.validation_tokens
         if training and tokens:
             earlier = (stage.data for stage in before if isinstance(stage, Training))
-            seen = tuple(each for data in earlier for each in data.sources.values())
+            seen = tuple(
+                each for data in earlier for each in data.sources.values() if not each.is_whole
+            )
             return Validation(training.data, training.settings.length, tokens, seen)
         return None

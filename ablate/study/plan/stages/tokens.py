@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -96,12 +95,13 @@ class Tokens(_OfCorpus):
 
     def _is_sound(self, root: RunRoot) -> bool:
         source = self.corpus.source
-        with suppress(DamagedError):  # What is gone cannot be judged, and what it trained is kept.
+        try:
             _, tokens, held_out = TokenStore(root.product(self.id)).totals.values()
-            # Files gave their first documents. A hub's shards were shuffled, as they are now.
-            most = (source.max_tokens or math.inf) * (1.01 if source.hub else 1)
-            return tokens < most and held_out <= (2 * source.validation_share + 0.02) * tokens
-        return True
+        except DamagedError:  # It can be made again, so what it trained is kept.
+            return _pin(root, self.key).exists() and not (source.files and source.max_tokens)
+        # Files gave their first documents. A hub's shards were shuffled, as they are now.
+        most = (source.max_tokens or math.inf) * (1.01 if source.hub else 1)
+        return tokens < most and held_out <= (2 * source.validation_share + 0.02) * tokens
 
     @property
     def settings_key(self) -> str:
