@@ -12,6 +12,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from itertools import cycle
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -69,12 +70,17 @@ def _write_corpus(folder: Path, megabytes: int, is_one_document: bool = False) -
             file.writelines(texts if is_one_document else lines)
 
 
-def _measured(
-    command: list[str], folder: Path, cores: int, **variables: str
-) -> tuple[float, float]:
-    """Its seconds on so many cores, and the peak gigabytes of any process that it starts."""
+class _Measured(NamedTuple):
+    seconds: float
+    stage_seconds: float
+    """From the claim on a source to its store, without the command's start-up."""
+    worker_gb: float
+
+
+def _measured(command: list[str], folder: Path, cores: int, **variables: str) -> _Measured:
     remove(folder / "out")
     allowed, start, peak = sorted(os.sched_getaffinity(0))[:cores], time.perf_counter(), 0.0
+    in_stage = []
     process = subprocess.Popen(
         command,
         cwd=folder,
@@ -89,38 +95,37 @@ def _measured(
                 status = Path(f"/proc/{child.pid}/status").read_text()
                 if "popen_loky" in " ".join(child.cmdline()):
                     peak = max(peak, int(status.split("VmHWM:")[1].split()[0]) / 1e6)
+        if any(folder.glob("out/data/stages/tokens-*/claims")):
+            in_stage.append(time.perf_counter())
         time.sleep(0.25)
     assert process.returncode == 0, command
-    return time.perf_counter() - start, peak
+    return _Measured(time.perf_counter() - start, np.ptp(in_stage or [0]), peak)
 
 
-def _ours(folder: Path, cores: int) -> tuple[float, float]:
+def _ours(folder: Path, cores: int) -> _Measured:
     settings = ["data=local", "eval=none", "extend.enabled=false", "sources.train.files=corpus"]
     settings += ["tokenizer.name=tokenizer", "model.vocab_size=49152", "root=out"]
     return _measured([sys.executable, "-m", "ablate", "data", *settings], folder, cores)
 
 
 def tokenising(_: Options) -> Iterator[Row]:
-    """Start-up is part of every time."""
     with tempfile.TemporaryDirectory() as name:
-        _write_corpus(folder := Path(name), 800)
-        (one, _peak), (two, _peak) = _ours(folder, 1), _ours(folder, 2)
-        yield {"case": "tokenising_two_cores_against_one"} | ratio_row(two, one, "s")
+        _write_corpus(folder := Path(name), 200)
+        one, two = _ours(folder, 1), _ours(folder, 2)
+        yield {"case": "stage_on_two_cores"} | ratio_row(two.stage_seconds, one.stage_seconds, "s")
+        yield {"case": "command_on_two_cores"} | ratio_row(two.seconds, one.seconds, "s")
         if find_spec("datatrove"):
             (folder / "peer.py").write_text(_DATATROVE)
-            peer, _peak = _measured(
-                [sys.executable, "peer.py", "2"], folder, 2, RAYON_NUM_THREADS="1"
-            )
-            yield {"case": "tokenising_against_datatrove"} | ratio_row(two, peer, "s")
+            peer = _measured([sys.executable, "peer.py", "2"], folder, 2, RAYON_NUM_THREADS="1")
+            yield {"case": "command_against_datatrove"} | ratio_row(two.seconds, peer.seconds, "s")
 
 
 def tokenising_memory(_: Options) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         for megabytes, is_one_document in ((200, False), (2000, False), (200, True)):
             _write_corpus(Path(name), megabytes, is_one_document)
-            seconds, peak = _ours(Path(name), 2)
             shape = {"megabytes": megabytes, "is_one_document": is_one_document}
-            yield shape | {"worker_gb": peak, "seconds": seconds}
+            yield shape | _ours(Path(name), 2)._asdict()
 
 
 def opening(_: Options, documents: int = 150_000_000) -> Row:
