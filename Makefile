@@ -14,7 +14,7 @@ test-slow: .venv/installed
 
 # With the machine's own Python: it needs only torch, transformers and pytest.
 test-gpu:
-	$(PYTHON) -m pytest -q -m gpu tests/model/test_attention.py tests/train tests/infer/test_gpu.py
+	$(PYTHON) -m pytest -q -m gpu tests/model/test_attention.py tests/train tests/infer
 
 lint: .venv/installed
 	$(BIN)/ruff check .

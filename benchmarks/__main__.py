@@ -23,9 +23,14 @@ CASES: dict[str, tuple[str, str, tuple[Any, ...]]] = {
     "study": ("study", "whole_study", ()),
 }
 GPU_CASES = {
-    "train_full_32k": ("training", "step_time", (False, (32_768,))),
-    "train_full_64k": ("training", "step_time", (False, (65_536,))),
-    "train_window_64k": ("training", "step_time", (True, (65_536,))),
+    "gpu_kernels": ("gpu.kernels", "kernel_rates", ()),
+    "gpu_train_8k": ("gpu.training", "step_time", ("1b", 8192)),
+    "gpu_train_64k": ("gpu.training", "step_time", ("1b", 65_536)),
+    "gpu_train_window_64k": ("gpu.training", "step_time", ("1b_windowed", 65_536)),
+    "gpu_eval_1b": ("gpu.generation", "answering", ("1b", 8, 1)),
+    "gpu_eval_7b_mha": ("gpu.generation", "answering", ("7b_mha", 1, 1)),
+    "gpu_eval_7b_gqa": ("gpu.generation", "answering", ("7b_gqa", 6, 1)),
+    "gpu_eval_7b_shared": ("gpu.generation", "answering", ("7b_gqa", 1, 16)),
 }
 NAMED_ONLY = {
     "pairing": ("pairing", "pairing", ()),
@@ -40,6 +45,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(known))
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])
+    parser.add_argument("--kernel", default="auto", help="runtime.kernel, for the GPU cases")
     parser.add_argument("--repeats", type=int, default=3, help="timed rounds after the warm-up")
     parser.add_argument(
         "--compile",
@@ -51,11 +57,10 @@ def main() -> None:
         parser.error(f"there is no case {unknown.pop()}")
     device = resolve_device(arguments.device)
     is_gpu = device.type == "cuda"
-    options = Options(
-        device, arguments.repeats, is_gpu if arguments.compile is None else arguments.compile
-    )
+    compiles = is_gpu if arguments.compile is None else arguments.compile
+    options = Options(device, arguments.repeats, compiles, arguments.kernel)
     rows = []
-    for case in arguments.cases or (CASES | GPU_CASES if is_gpu else CASES):
+    for case in arguments.cases or (GPU_CASES if is_gpu else CASES):
         module, function, inputs = known[case]
         try:
             measure = getattr(import_module(f"benchmarks.{module}"), function)

@@ -22,6 +22,7 @@ class Options:
     device: torch.device
     repeats: int
     compile: bool
+    kernel: Any = "auto"
 
     @property
     def dtype(self) -> torch.dtype:

@@ -95,7 +95,7 @@ def _train(model: Any, stage: Any, root: RunRoot) -> Any:
     for step in range(stage.stop_step):
         optimizer.param_groups[0]["lr"] = settings.learning_rate(step)
         transformers_step(
-            model, optimizer, mixture.batch(range(step * rows, (step + 1) * rows)), rows
+            model, optimizer, [mixture.batch(range(step * rows, (step + 1) * rows))], rows
         )
     return model
 

@@ -1,12 +1,12 @@
 """One optimiser step against transformers. It imports without the study stack."""
 
 import multiprocessing
-import resource
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from importlib.util import find_spec
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,6 @@ import torch
 
 from ablate.data.mixture import IGNORED, Batch
 from ablate.model.accounting import training_flops
-from ablate.model.attention.contract import Spans
-from ablate.model.attention.select import select_kernel
 from ablate.model.config import ModelConfig
 from ablate.model.devices import compute_dtype
 from ablate.model.initialisation import build_model, initial_weights
@@ -25,17 +23,14 @@ from ablate.train.trainer import Trainer
 from benchmarks.measure import Options, Row, race, ratio_row
 
 SMALL = ModelConfig(8192, 256, 4, 4, 64, 2, 704, window=1024, qk_norm="headwise")
-ONE_BILLION = ModelConfig(49152, 2048, 16, 16, 128, 4, 6528, window=4096, qk_norm="headwise")
 EIGHT_DOCUMENTS = (6144, 2048, 4096, 8192, 1024, 3072, 5120, 3072)
 
 Step = Callable[[], tuple[float, float]]
 """Returns the loss and the gradient's norm."""
 
 
-def model_for(options: Options, is_windowed: bool) -> ModelConfig:
-    return replace(
-        ONE_BILLION if options.device.type == "cuda" else SMALL, window_ratio=0.75 * is_windowed
-    )
+def model_for(is_windowed: bool) -> ModelConfig:
+    return replace(SMALL, window_ratio=0.75 * is_windowed)
 
 
 def random_batch(model: ModelConfig, lengths: tuple[int, ...]) -> Batch:
@@ -51,7 +46,7 @@ def our_step(
     length = len(batch.tokens)
     stage = StageConfig(length, batch_tokens=length, z_loss=0)
     runtime = Runtime(compile=options.compile)
-    if saves_memory or options.device.type == "cuda":  # As the 1b recipe has it.
+    if saves_memory:
         runtime = replace(runtime, activation_checkpointing="selective")
     trainer = Trainer(model, initial_weights("0"), stage, runtime, options.device, options.dtype)
 
@@ -66,16 +61,18 @@ def peer_step(config: ModelConfig, batch: Batch, options: Options) -> Step:
     from ablate.model.weights import to_transformers
 
     model = to_transformers(build_model(config, initial_weights("0"))).to(options.device).train()
-    if options.device.type == "cuda":
-        _equip_for_gpu(model, Spans.of(batch.lengths, options.device), config)
-    optimizer = torch.optim.AdamW(
-        model.parameters(), StageConfig().learning_rate(0), (0.9, 0.95), fused=True
-    )
+    optimizer = peer_optimizer(model)
     if options.compile:
         for layer in model.model.layers:
             layer.compile()
-    masks = _ready_masks(config, batch, options) if options.device.type == "cpu" else {}
-    return lambda: transformers_step(model, optimizer, batch, **masks)
+    masks = _ready_masks(config, batch, options)
+    return lambda: transformers_step(model, optimizer, [batch], **masks)
+
+
+def peer_optimizer(model: Any) -> torch.optim.AdamW:
+    return torch.optim.AdamW(
+        model.parameters(), StageConfig().learning_rate(0), (0.9, 0.95), fused=True
+    )
 
 
 def _ready_masks(config: ModelConfig, batch: Batch, options: Options) -> dict[str, Any]:
@@ -94,58 +91,41 @@ def _ready_masks(config: ModelConfig, batch: Batch, options: Options) -> dict[st
 
 
 def transformers_step(
-    model: Any, optimizer: Any, batch: Batch, rows: int = 1, **masks: Any
+    model: Any, optimizer: Any, batches: list[Batch], rows: int = 1, **masks: Any
 ) -> tuple[float, float]:
-    tokens, positions, targets = (
-        torch.as_tensor(values, device=model.device).view(rows, -1)
-        for values in (batch.tokens, batch.positions, batch.targets)
-    )
-    packing = {"position_ids": positions} if len(batch.lengths) > rows else {}
-    is_bf16 = compute_dtype("bf16", model.device) == torch.bfloat16
-    with torch.autocast(model.device.type, torch.bfloat16, is_bf16):
-        loss = model(
-            tokens, labels=targets, shift_labels=targets, use_cache=False, **packing, **masks
-        ).loss
-    loss.backward()
+    """The batches must hold equally many targets."""
+    is_bf16, total = compute_dtype("bf16", model.device) == torch.bfloat16, 0
+    for batch in batches:
+        tokens, positions, targets = (
+            torch.as_tensor(values, device=model.device).view(rows, -1)
+            for values in (batch.tokens, batch.positions, batch.targets)
+        )
+        packing = {"position_ids": positions} if len(batch.lengths) > rows else {}
+        with torch.autocast(model.device.type, torch.bfloat16, is_bf16):
+            loss = model(
+                tokens, labels=targets, shift_labels=targets, use_cache=False, **packing, **masks
+            ).loss / len(batches)
+        loss.backward()
+        total += loss.detach()
     norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
     optimizer.step()
     optimizer.zero_grad()
-    return loss.item(), norm.item()
+    return float(total), norm.item()
 
 
-def _equip_for_gpu(model: Any, spans: Spans, config: ModelConfig) -> None:
-    """The flash varlen kernel that we use, Liger's kernels if installed, and room for 64K."""
-    from transformers import AttentionInterface
-
-    kernel = select_kernel("auto", spans.device, torch.bfloat16, config.head_dim).attend
-
-    @torch.compiler.disable
-    def attend(_: Any, *tensors: Any, sliding_window: int | None = None, **__: Any) -> Any:
-        query, key, value = (t[0].transpose(0, 1).bfloat16() for t in tensors[:3])
-        return kernel(query, key, value, spans, sliding_window)[None], None
-
-    AttentionInterface.register("flash_varlen", attend)
-    model.set_attn_implementation("flash_varlen")
-    model.gradient_checkpointing_enable()
-    if find_spec("liger_kernel"):
-        from liger_kernel.transformers import apply_liger_kernel_to_qwen3
-
-        apply_liger_kernel_to_qwen3(model=model)
-
-
-def _same_step(ours: tuple[float, float], peer: tuple[float, float]) -> Row:
+def same_step(ours: tuple[float, float], peer: tuple[float, float]) -> Row:
     np.testing.assert_allclose(ours[0], peer[0], atol=2e-3)
     np.testing.assert_allclose(ours[1], peer[1], rtol=0.02)
     return {"loss_difference": abs(ours[0] - peer[0])}
 
 
 def step_time(is_windowed: bool, lengths: tuple[int, ...], options: Options) -> Row:
-    model = model_for(options, is_windowed)
+    model = model_for(is_windowed)
     batch = random_batch(model, lengths)
     row = race(
         our_step(model, batch, options),
         peer_step(model, batch, options),
-        _same_step,
+        same_step,
         options,
     )
     mfu = training_flops(model, lengths) / row["ours"] / peak_flops(options.device, options.dtype)
@@ -153,19 +133,16 @@ def step_time(is_windowed: bool, lengths: tuple[int, ...], options: Options) -> 
 
 
 def _peak_gigabytes(make_step: Any, options: Options) -> float:
-    model = model_for(options, True)
+    model = model_for(True)
     step = make_step(model, random_batch(model, (32_768,)), options)
     step()
-    if options.device.type == "cpu":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    torch.cuda.reset_peak_memory_stats()
-    resting = torch.cuda.memory_allocated()
-    step()
-    return (torch.cuda.max_memory_allocated() - resting) / 1e9
+    # ru_maxrss would carry over the peak of the parent.
+    peak = re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())
+    return int(peak[1]) * 1024 / 1e9
 
 
 def step_memory(options: Options) -> Row:
-    """A fresh process's peak on a CPU, and the peak above the resting state on a GPU."""
+    """The peak of a fresh process."""
     makers = (our_step, partial(our_step, saves_memory=True), peer_step)
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         ours, selective, peer = (pool.apply(_peak_gigabytes, (make, options)) for make in makers)

@@ -2,19 +2,22 @@
 
 import gc
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
+from functools import partial
+from itertools import chain, product
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ablate.infer.decode import generate
+from ablate.infer.batching import GPU_CHUNK_TOKENS, GPU_UNSPLIT_TOKENS, Batcher, Need, pass_bytes
+from ablate.infer.caches.select import select_cache
+from ablate.infer.decode import DecodeBatch, generate
 from ablate.infer.prefill import Context, Extension, Prefiller
 from ablate.infer.quantise import Codec
 from ablate.infer.sharing import group_by_prefix
-from ablate.model.accounting import kv_cache_bytes
 from ablate.model.attention.select import select_kernel
+from ablate.model.compiling import compiled_half
 from ablate.model.decoder import Decoder
 from ablate.model.readout import target_log_probs
 from ablate_base.errors import require
@@ -23,7 +26,8 @@ Tokens = Sequence[int]
 Completion = tuple[int, list[int], float, bool]
 """The prompt's index, its generation, the gold's log-likelihood, and whether the gold is greedy."""
 
-MAX_BATCH_ROWS = 64
+_CPU_CHUNK_TOKENS, _CPU_BATCH_BYTES = 4096, 5 << 29
+_USABLE_SHARE = 0.92
 
 
 def require_known_tokens(sequences: Sequence[Tokens], vocab_size: int) -> None:
@@ -48,27 +52,27 @@ class Engine:
         cache_bits: int | None = None,
         chunk_tokens: int | None = None,
         batch_bytes: int | None = None,
+        compile: bool = False,
     ) -> None:
         self.model = model.to(device, dtype).requires_grad_(False)
         # With all five arguments, as training calls it, so that the cache spares a second trial.
         self.kernel = select_kernel(kernel, device, dtype, model.config.key_dim, False)
-        self._codec = Codec(cache_bits)
-        is_gpu = device.type == "cuda"
-        self._prefiller = Prefiller(
-            self.model,
-            self.kernel.attend,
-            chunk_tokens or (16_384 if is_gpu else 4096),
-            self._codec,
-        )
-        if is_gpu:
-            # cuDNN plans anew for each key length, and so for each decoded token.
+        self._codec, self._batch_bytes = Codec(cache_bits), batch_bytes
+        self._device = device
+        chunk, unsplit = chunk_tokens or _CPU_CHUNK_TOKENS, 0
+        if device.type == "cuda":
+            # cuDNN plans anew for each key length, and so for each token of the padded cache.
             torch.backends.cuda.enable_cudnn_sdp(False)
-            gc.collect()  # What a training stage left would count as used below.
-            torch.cuda.empty_cache()
-        # Decoding copies the contexts once, and a pass needs room of its own.
-        self._batch_bytes = batch_bytes or (
-            torch.cuda.mem_get_info(device)[0] // 4 if is_gpu else 1 << 30
-        )
+            if not chunk_tokens:
+                chunk, unsplit = GPU_CHUNK_TOKENS, GPU_UNSPLIT_TOKENS
+            if compile:
+                for block, name in product(model.blocks, ("queries_and_memory", "after_attention")):
+                    setattr(block, name, partial(compiled_half(name, True), block))
+            gc.collect()  # What a training stage left would count as used.
+        self._prefiller = Prefiller(self.model, self.kernel.attend, chunk, self._codec, unsplit)
+        self._cache = select_cache(model.config, self._codec, device, dtype)
+        bits = cache_bits or 8 * dtype.itemsize
+        self._batcher = Batcher(model.config, bits, self._cache.reads_in_place)
 
     @torch.inference_mode()
     def complete(
@@ -82,9 +86,12 @@ class Engine:
         require_known_tokens([*prompts, *golds], self.model.config.vocab_size)
         groups = group_by_prefix(prompts)
         group_of = {member: i for i, group in enumerate(groups) for member in group.members}
-        sizes = {i: len(prompts[i]) + max(new_tokens, len(golds[i])) for i in group_of}
+        needs = [
+            Need(i, group, groups[group].shared, len(prompts[i]), max(new_tokens, len(golds[i])))
+            for i, group in group_of.items()
+        ]
         prefixes: dict[int, Context] = {}
-        for batch in self._batches(sizes):
+        for batch in self._batcher.batches(needs, self._room(max(map(len, prompts), default=0))):
             needed = dict.fromkeys(group_of[index] for index in batch)
             prefixes = {i: prefixes[i] for i in needed if i in prefixes}
             missing = [i for i in needed if i not in prefixes]
@@ -92,6 +99,15 @@ class Engine:
             prefixes.update(zip(missing, self._start(fresh)[0], strict=True))
             starts = [prefixes[group_of[index]] for index in batch]
             yield from self._complete_batch(batch, starts, prompts, golds, new_tokens, is_finished)
+            del starts  # The next prefixes need this room.
+
+    def _room(self, longest: int) -> int:
+        """Bytes for a batch's caches. Other models, such as a judge, may have come or gone."""
+        if self._batch_bytes or self._device.type != "cuda":
+            return self._batch_bytes or _CPU_BATCH_BYTES
+        torch.cuda.empty_cache()
+        free = torch.cuda.mem_get_info(self._device)[0]
+        return int(_USABLE_SHARE * free) - pass_bytes(self.model.config, longest)
 
     def _complete_batch(
         self,
@@ -111,9 +127,8 @@ class Engine:
         if not new_tokens:
             yield from ((index, [], *scores[row]) for row, index in enumerate(batch))
             return
-        for row, tokens in generate(
-            self.model, self._codec, contexts, states, new_tokens, is_finished
-        ):
+        start = partial(DecodeBatch, self.model, contexts, new_tokens - 1, self._codec, self._cache)
+        for row, tokens in generate(self.model, start, states, new_tokens, is_finished):
             yield batch[row], tokens, *scores[row]
 
     @torch.inference_mode()
@@ -121,9 +136,11 @@ class Engine:
         """For each sequence, the loss in nats of every token after the first."""
         require_known_tokens(sequences, self.model.config.vocab_size)
         losses = []
-        for batch in self._batches(dict(enumerate(map(len, sequences)))):
-            targets = [sequences[index][1:] for index in batch]
-            _, states = self._start([sequences[index][:-1] for index in batch], with_states=True)
+        rows = max(1, self._prefiller.chunk_tokens // max(map(len, sequences), default=1))
+        for first in range(0, len(sequences), rows):
+            batch = sequences[first : first + rows]
+            states = self._start([tokens[:-1] for tokens in batch], with_states=True)[1]
+            targets = [tokens[1:] for tokens in batch]
             losses += [-log_probs.numpy() for log_probs, _ in self._read(states, targets)]
         return losses
 
@@ -154,19 +171,3 @@ class Engine:
         sizes = [len(tokens) for tokens in targets]
         log_probs, is_greedy = (result.cpu().split(sizes) for result in results)
         return zip(log_probs, is_greedy, strict=True)
-
-    def _batches(self, sizes: dict[int, int]) -> Iterator[list[int]]:
-        """Consecutive indices whose caches, padded to the longest, fit the memory budget."""
-        bits = self._codec.bits or 8 * self.model.output_weight.element_size()
-        batch: list[int] = []
-        largest = 0
-        for index, tokens in sizes.items():
-            size = kv_cache_bytes(self.model.config, tokens, bits)
-            is_full = (len(batch) + 1) * max(largest, size) > self._batch_bytes
-            if batch and (is_full or len(batch) == MAX_BATCH_ROWS):
-                yield batch
-                batch, largest = [], 0
-            batch.append(index)
-            largest = max(largest, size)
-        if batch:
-            yield batch

@@ -1,5 +1,6 @@
 """Run tokens through the model on top of cached contexts, packed and a chunk at a time."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain
@@ -10,8 +11,11 @@ from torch import Tensor
 
 from ablate.infer.quantise import Codec
 from ablate.model.attention.contract import Kernel, Spans
-from ablate.model.decoder import Decoder
+from ablate.model.decoder import Block, Decoder
 from ablate.model.projections import Memory
+
+# A pass copies one layer's keys for each of its rows, even where the rows share them.
+_CACHED_KEYS_IN_A_PASS = 131_072
 
 
 @dataclass(frozen=True)
@@ -42,11 +46,18 @@ def token_count(segments: Sequence[Memory]) -> int:
     return sum(len(segment[0]) for segment in segments)
 
 
+@dataclass(frozen=True)
 class Prefiller:
-    def __init__(self, model: Decoder, attend: Kernel, chunk_tokens: int, codec: Codec) -> None:
-        self.codec = codec
-        self.model, self.attend, self.chunk_tokens = model, attend, chunk_tokens
-        self.device = model.output_weight.device
+    model: Decoder
+    attend: Kernel
+    chunk_tokens: int
+    codec: Codec
+    unsplit_tokens: int = 0
+    """An extension of up to this many tokens stays in one pass, even if it exceeds a chunk."""
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.output_weight.device
 
     def extend(self, extensions: Sequence[Extension]) -> tuple[list[Context], Tensor]:
         """The longer contexts, and the requested final states end to end."""
@@ -67,14 +78,16 @@ class Prefiller:
     def _chunks(self, extensions: Sequence[Extension]) -> list[dict[int, tuple[int, int]]]:
         """For each pass, the token range that it takes from each extension."""
         chunks: list[dict[int, tuple[int, int]]] = []
-        room = 0
-        for index, extension in enumerate(extensions):
+        room = keys = 0
+        for index, (context, tokens, _) in enumerate(extensions):
             start = 0
-            while start < len(extension.tokens):
-                if not room:
+            while start < len(tokens):
+                least = min(len(tokens) - start, max(self.unsplit_tokens, 1))
+                keys += context.length + start
+                if room < least or keys > _CACHED_KEYS_IN_A_PASS:
                     chunks.append({})
-                    room = self.chunk_tokens
-                stop = min(start + room, len(extension.tokens))
+                    room, keys = max(self.chunk_tokens, least), context.length + start
+                stop = min(start + room, len(tokens))
                 chunks[-1][index] = start, stop
                 room, start = room - (stop - start), stop
         return chunks
@@ -87,8 +100,8 @@ class Prefiller:
         x = model.embedding(tokens.to(self.device))
         kept = []
         for layer, (block, spec) in enumerate(model.layers()):
-            by, normed = rotations[layer], block.attention_input(x)
-            stored = self.codec.encode(block.attention.memory(normed, by))
+            query, memory = block.queries_and_memory(x, rotations[layer])
+            stored = self.codec.encode(memory)
             fresh = zip(*(tensor.split(sizes) for tensor in stored), strict=True)
             visible = [
                 (*p.context.layers[layer], new) for p, new in zip(pieces, fresh, strict=True)
@@ -98,20 +111,28 @@ class Prefiller:
             if layer == model.config.layers - 1:
                 # No later layer reads this one, so only the requested rows need to go on.
                 rows = self._output_rows(pieces)
-                x, normed, by = x[rows], normed[rows], by.rows(rows)
+                x, query = x[rows], query[rows]
                 visible = [seen for seen, p in zip(visible, pieces, strict=True) if p.outputs]
                 queries = tuple(piece.outputs for piece in pieces if piece.outputs)
             if queries:
                 spans = Spans(queries, tuple(map(token_count, visible)), self.device)
                 memory = self.codec.decode(joined(list(chain(*visible))), x.dtype)
                 key, value = block.attention.keys_and_values(memory)
-                query = block.attention.queries(normed, by)
-                x = block.after_attention(x, self.attend(query, key, value, spans, spec.window))
+                x = self._after_attention(
+                    block, x, self.attend(query, key, value, spans, spec.window)
+                )
         contexts = [
             Context(piece.context.length + len(piece.tokens), layers)
             for piece, layers in zip(pieces, zip(*kept, strict=True), strict=True)
         ]
         return contexts, model.final_norm(x)
+
+    def _after_attention(self, block: Block, x: Tensor, attended: Tensor) -> Tensor:
+        """A chunk at a time, since the MLP is the widest part of a pass."""
+        if len(x) <= self.chunk_tokens:
+            return block.after_attention(x, attended)
+        parts = math.ceil(len(x) / self.chunk_tokens)
+        return torch.cat(list(map(block.after_attention, x.chunk(parts), attended.chunk(parts))))
 
     def _output_rows(self, pieces: list[Extension]) -> Tensor:
         ends = accumulate(len(piece.tokens) for piece in pieces)

@@ -5,6 +5,9 @@ from collections.abc import Iterable
 
 from ablate.model.config import ModelConfig
 
+GPU_LOGITS = 1 << 28
+"""How many a GPU works on at once."""
+
 
 def parameter_count(model: ModelConfig) -> int:
     embeddings = model.vocab_size * model.width * (1 if model.tie_embeddings else 2)
@@ -68,10 +71,8 @@ def training_flops(
 def kv_cache_bytes(model: ModelConfig, tokens: int, bits: int = 16) -> int:
     """Cache of one sequence: a windowed layer keeps only its window. Under 16 bits it is coded."""
     kept = sum(min(spec.window or tokens, tokens) for spec in model.layer_specs)
-    vectors, dim = 2 * model.kv_heads, model.head_dim
-    if model.latent_rank:
-        vectors, dim = 1, model.latent_rank + model.rope_dim
-    return kept * vectors * vector_bytes(dim, bits)
+    vectors, heads, dim = model.memory_shape
+    return kept * vectors * heads * vector_bytes(dim, bits)
 
 
 def vector_bytes(dim: int, bits: int) -> int:

@@ -107,6 +107,13 @@ class ModelConfig:
         """Width of the queries and keys that the kernel sees."""
         return self.head_dim + self.rope_dim if self.latent_rank else self.head_dim
 
+    @property
+    def memory_shape(self) -> tuple[int, int, int]:
+        """What a layer caches of a token: how many tensors, and the heads and width of each."""
+        if self.latent_rank:
+            return 1, 1, self.latent_rank + self.rope_dim
+        return 2, self.kv_heads, self.head_dim
+
     def _check_windows(self) -> None:
         require(
             0 <= self.window_ratio <= 1,

@@ -11,7 +11,7 @@ from ablate.model.attention.contract import Spans
 from ablate.model.attention.select import select_kernel
 from ablate.model.config import LayerSpec, ModelConfig
 from ablate.model.layers import RMSNorm, SwiGLU, linear
-from ablate.model.projections import GroupedAttention, LatentAttention
+from ablate.model.projections import GroupedAttention, LatentAttention, Memory
 from ablate.model.rope import Rotation, rotation
 
 Attend = Callable[[Tensor, Tensor, Tensor, int | None], Tensor]
@@ -39,13 +39,14 @@ class Block(nn.Module):
         query, key, value = self.before_attention(x, by)
         return self.after_attention(x, attend(query, key, value, window))
 
-    def attention_input(self, x: Tensor) -> Tensor:
-        return _for_matmul(self.attention_norm(x) if self.is_pre_norm else x)
+    def queries_and_memory(self, x: Tensor, by: Rotation) -> tuple[Tensor, Memory]:
+        x = _for_matmul(self.attention_norm(x) if self.is_pre_norm else x)
+        memory = self.attention.memory(x, by)
+        return self.attention.queries(x, by), memory
 
     def before_attention(self, x: Tensor, by: Rotation) -> tuple[Tensor, Tensor, Tensor]:
-        x = self.attention_input(x)
-        memory = self.attention.memory(x, by)
-        return self.attention.queries(x, by), *self.attention.keys_and_values(memory)
+        query, memory = self.queries_and_memory(x, by)
+        return query, *self.attention.keys_and_values(memory)
 
     def after_attention(self, x: Tensor, attended: Tensor) -> Tensor:
         mixed = self.attention.output(attended[..., : self.attention.head_dim].flatten(1))

@@ -28,6 +28,11 @@ def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
 
 
+def usable_bytes(device: torch.device) -> int:
+    """Of a GPU. The rest is for the driver, NCCL and the gaps between allocations."""
+    return int(0.85 * torch.cuda.get_device_properties(device).total_memory)
+
+
 @contextmanager
 def deterministic(is_wanted: bool) -> Iterator[None]:
     """Inside, an operation repeats bit for bit or raises. The flash kernels follow this too."""

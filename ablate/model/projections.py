@@ -1,5 +1,7 @@
 """What surrounds the attention kernel: grouped heads, or a latent that all heads share."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -11,18 +13,11 @@ from ablate.model.rope import Rotation, rotate
 Memory = tuple[Tensor, ...]
 """What a layer keeps of some tokens, such as keys and values. Each is (tokens, heads, dim)."""
 
+ReadCache = Callable[[Tensor, float], Tensor]
+"""Attention over cached `Memory`, for one query a row and the scale of its scores."""
+
 # DeepSeek's latent norms use this, whatever the other norms use.
 _LATENT_EPS = 1e-6
-
-
-def _attend_cached(
-    query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, dim: int | None = None
-) -> Tensor:
-    scale = (dim or query.shape[-1]) ** -0.5
-    if keys.stride(-1) == 1:
-        return F.scaled_dot_product_attention(query, keys, values, mask, scale=scale)
-    scores = (query * scale) @ keys.mT  # The cache runs along its tokens, as BLAS likes it.
-    return (scores if mask is None else scores.where(mask, -torch.inf)).softmax(-1) @ values
 
 
 class GroupedAttention(nn.Module):
@@ -61,12 +56,8 @@ class GroupedAttention(nn.Module):
         keys, values = memory
         return keys, values
 
-    def decode(self, query: Tensor, cached: Memory, mask: Tensor | None) -> Tensor:
-        """One query a row against cached `memory` of shape (rows, heads, tokens, dim)."""
-        keys, values = cached
-        # A group's heads act as several queries of one head, which reads the cache once.
-        folded = query.unflatten(1, (keys.shape[1], -1))
-        return _attend_cached(folded, keys, values, mask).flatten(1, 2)
+    def decode(self, query: Tensor, read: ReadCache) -> Tensor:
+        return read(query, self.head_dim**-0.5)
 
 
 class LatentAttention(nn.Module):
@@ -105,10 +96,10 @@ class LatentAttention(nn.Module):
         # The fused kernels want values as wide as keys. The block drops the padding again.
         return keys, F.pad(values, (0, self.rope_dim))
 
-    def decode(self, query: Tensor, cached: Memory, mask: Tensor | None) -> Tensor:
+    def decode(self, query: Tensor, read: ReadCache) -> Tensor:
         """The up-projections move to the query and the output, so the cache is never expanded."""
         key_up, value_up = self.latent_up.weight.unflatten(0, (self.heads, 2, -1)).unbind(1)
         content, position = query.split([self.head_dim, self.rope_dim], -1)
         absorbed = torch.cat([torch.einsum("bhd,hdr->bhr", content, key_up), position], -1)
-        mixed = _attend_cached(absorbed[:, None], cached[0], cached[0], mask, query.shape[-1])
-        return torch.einsum("bhr,hdr->bhd", mixed[:, 0, :, : self.rank], value_up)
+        mixed = read(absorbed, query.shape[-1] ** -0.5)
+        return torch.einsum("bhr,hdr->bhd", mixed[..., : self.rank], value_up)

@@ -3,11 +3,13 @@
 import torch
 from torch import Tensor
 
+from ablate.model.accounting import GPU_LOGITS
+
 
 def rows_per_chunk(output_weight: Tensor) -> int:
     """A GPU wants large matrix products; a CPU wants the logits to stay in its cache."""
-    logits = 1 << 28 if output_weight.is_cuda else 1 << 22
-    return max(128, logits // len(output_weight))
+    logits = GPU_LOGITS if output_weight.is_cuda else 1 << 22
+    return 128 * max(1, logits // len(output_weight) // 128)
 
 
 def target_log_probs(

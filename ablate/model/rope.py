@@ -21,9 +21,6 @@ class Rotation(NamedTuple):
     cos: Tensor
     sin: Tensor
 
-    def rows(self, index: Tensor) -> "Rotation":
-        return Rotation(self.cos[index], self.sin[index])
-
     def split(self, size: int) -> list["Rotation"]:
         return list(map(Rotation, self.cos.split(size), self.sin.split(size)))
 

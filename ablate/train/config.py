@@ -68,12 +68,17 @@ class Runtime:
 
     device: Annotated[Literal["auto", "cpu", "cuda"], CHOICE] = "auto"
     kernel: Annotated[
-        Literal["auto", "flash", "flash2", "flash3", "flash4", "torch_varlen", "blockwise"], CHOICE
+        Literal[
+            "auto", "flash", "flash2", "flash3", "flash4", "cudnn", "torch_varlen", "blockwise"
+        ],
+        CHOICE,
     ] = "auto"
     micro_batch_tokens: Length = 16_384
-    """Tokens in one forward pass of one process. A pass always holds at least one row."""
-    activation_checkpointing: Annotated[Literal["none", "selective", "full"], CHOICE] = "none"
-    """`selective` recomputes everything but attention, which dominates at long lengths."""
+    """The most tokens in one forward pass of one process. A pass always holds at least one row."""
+    activation_checkpointing: Annotated[Literal["auto", "none", "selective", "full"], CHOICE] = (
+        "auto"
+    )
+    """`selective` recomputes all but attention. `auto` recomputes the least that fits the GPU."""
     compile: bool = False
     deterministic: bool = False
     """Training on a GPU repeats bit for bit, more slowly. On a CPU it always does."""

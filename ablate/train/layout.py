@@ -18,6 +18,10 @@ class Layout:
     rows_per_pass: int
     """Rows that one such group takes through the model at once."""
 
+    def pass_tokens(self, length: int) -> int:
+        """Of one process."""
+        return self.rows_per_pass * length // self.context
+
     def passes(self, rows: range, rank: int) -> list[range]:
         """This rank's rows of a step. All ranks make as many passes, so some may be empty."""
         groups = self.processes // self.context
@@ -26,7 +30,8 @@ class Layout:
         return [mine[start : start + self.rows_per_pass] for start in starts]
 
 
-def plan_layout(model: ModelConfig, stage: StageConfig, runtime: Runtime, processes: int) -> Layout:
+def plan_layout(model: ModelConfig, stage: StageConfig, runtime: Runtime) -> Layout:
+    processes = runtime.processes
     shards = runtime.shards or processes
     require(
         processes % shards == 0,

@@ -1,7 +1,7 @@
 """One optimiser step, and the state that a checkpoint holds."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,11 +15,11 @@ from ablate.model.attention.contract import Spans
 from ablate.model.attention.select import select_kernel
 from ablate.model.config import ModelConfig
 from ablate.model.decoder import Decoder
-from ablate.model.devices import deterministic
+from ablate.model.devices import deterministic, usable_bytes
 from ablate.model.initialisation import Weights, build_model
 from ablate.train.config import Runtime, StageConfig
-from ablate.train.layout import plan_layout
 from ablate.train.loss import chunked_cross_entropy
+from ablate.train.memory import fit_training
 from ablate.train.optimise import optimise_blocks
 from ablate.train.parallel import across_context, sharded_model, whole
 from ablate.train.world import ALONE, World
@@ -53,7 +53,13 @@ class Trainer:
         self.kernel = select_kernel(
             runtime.kernel, device, dtype, config.key_dim, runtime.deterministic
         )
-        self.layout = plan_layout(config, stage, runtime, world.size)
+        precision = "bf16" if dtype == torch.bfloat16 else "fp32"
+        # The ranks must make the same passes, even on unequal cards.
+        room = min(world.gather(usable_bytes(device))) if device.type == "cuda" else None
+        self.fit = fit_training(
+            config, stage, replace(runtime, processes=world.size), precision, room
+        )
+        self.layout = self.fit.layout
         if world.size > 1:
             self.model = sharded_model(config, weights, self.layout, device, dtype)
         else:
@@ -61,7 +67,7 @@ class Trainer:
             self.model = build_model(
                 config, lambda *which: weights(*which).to(device, torch.float32, copy=True)
             )
-        optimise_blocks(self.model, runtime)
+        optimise_blocks(self.model, self.fit.recomputed, runtime.compile)
         self.optimizer = _adamw(self.model, stage)
         self.steps_done = 0
         self._blown_up_steps = 0

@@ -3,4 +3,4 @@
 pretrain:
   {length: 8k, batch_tokens: 4m, tokens: 142606336000, lr: 3e-4, usual_warmup_steps: 2000, decay: constant}
 extend: {length: 64k, batch_tokens: 4m, tokens: 10B, lr: 2.9952e-4, usual_warmup_steps: 200}
-runtime: {compile: true, activation_checkpointing: selective, processes: 8}
+runtime: {compile: true, processes: 8}

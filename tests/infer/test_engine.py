@@ -4,6 +4,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ablate.infer.caches.padded import PaddedCache
 from ablate.infer.decode import DecodeBatch
 from ablate.infer.engine import Engine
 from ablate.infer.prefill import Context, Extension, Prefiller
@@ -52,7 +53,7 @@ def test_cached_logits_equal_uncached_across_the_window_boundary(config):
     contexts, _ = Prefiller(model, blockwise_attention, 5, Codec()).extend(
         [Extension(empty, text[:-steps].tolist(), 0) for text in texts]
     )
-    batch = DecodeBatch(model, contexts, steps, Codec())
+    batch = DecodeBatch(model, contexts, steps, Codec(), PaddedCache)
     fed = torch.stack([text[-steps:] for text in texts], dim=1)
     cached = torch.stack([batch.step(tokens) @ model.output_weight.T for tokens in fed], dim=1)
     expected = torch.stack([logits(model, text)[-steps:] for text in texts])
@@ -122,7 +123,7 @@ def test_the_cache_allocates_what_the_formula_says(config, bits):
     contexts, _ = Prefiller(model, blockwise_attention, 16, Codec(bits)).extend(
         [Extension(Context.empty(model), random_tokens(90).tolist(), 0)]
     )
-    caches = DecodeBatch(model, contexts, 10, Codec(bits)).caches
+    caches = DecodeBatch(model, contexts, 10, Codec(bits), PaddedCache).caches
     allocated = sum(buffer.nbytes for cache in caches for buffer in cache.buffers)
     assert allocated == kv_cache_bytes(config, 100, bits or 16)
 
@@ -154,6 +155,6 @@ def test_a_broken_model_is_not_scored():
 
 @pytest.mark.parametrize("config", ARCHITECTURES)
 def test_the_cache_layout_of_gpus_and_bf16_decodes_alike(config, monkeypatch):
-    monkeypatch.setattr("ablate.infer.decode.uses_plain_blas", lambda _: False)
+    monkeypatch.setattr("ablate.infer.caches.padded.uses_plain_blas", lambda _: False)
     prompts = [random_tokens(length).tolist() for length in (5, 20)]
     assert_matches_uncached(engine_for(config), prompts, [[1], [2, 3]], 10)

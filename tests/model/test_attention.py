@@ -6,6 +6,7 @@ import torch
 
 from ablate.model.attention import blockwise, flash, select
 from ablate.model.attention.contract import Spans
+from ablate.model.attention.cudnn import cudnn_kernel
 from ablate.model.devices import deterministic
 from ablate_base.errors import UsageError
 from tests.reference import naive_attention
@@ -20,6 +21,7 @@ LAYOUTS = {
     "packed": ((70, 70, 1, 200, 3), (70, 70, 1, 200, 3)),
     "cached": ((1, 90, 5, 5), (150, 290, 5, 77)),
 }
+LONG_LAYOUTS = {"equal": (2048, 2048), "unequal": (2100, 2100, 2500)}
 
 
 def load(name):
@@ -31,9 +33,10 @@ def load(name):
 
 
 def assert_matches_naive(kernel, device, dtype, layout, kv_heads, window):
-    spans = Spans(*LAYOUTS[layout], device)
+    lengths = LAYOUTS.get(layout) or (LONG_LAYOUTS[layout],) * 2
+    spans = Spans(*lengths, device)
     torch.manual_seed(0)
-    queries, keys = map(sum, LAYOUTS[layout])
+    queries, keys = map(sum, lengths)
     shapes = [(queries, 4, 64), (keys, kv_heads, 64), (keys, kv_heads, 64)]
     inputs = [torch.randn(shape, device=device, dtype=dtype) for shape in shapes]
     upstream = torch.randn(shapes[0], device=device, dtype=dtype)
@@ -56,6 +59,23 @@ def assert_matches_naive(kernel, device, dtype, layout, kv_heads, window):
 @pytest.mark.parametrize("name", KERNELS)
 def test_kernel_matches_naive_attention_forward_and_backward(name, layout, kv_heads, window):
     assert_matches_naive(*load(name), layout, kv_heads, window)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kv_heads", [4, 1])
+@pytest.mark.parametrize("layout", LONG_LAYOUTS)
+def test_cudnn_takes_long_documents_itself(layout, kv_heads):
+    kernel = cudnn_kernel(otherwise=None)
+    assert_matches_naive(kernel, torch.device("cuda"), torch.bfloat16, layout, kv_heads, None)
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "window"),
+    [((4096,), (4096,), 4095), ((4096,), (4097,), None), ((4096, 5), (4096, 5), None)],
+)
+def test_cudnn_leaves_windows_cached_keys_and_short_documents_to_another(queries, keys, window):
+    query, kernel = torch.empty(0), cudnn_kernel(otherwise=lambda *_: "the other's")
+    assert kernel(query, query, query, Spans(queries, keys, CPU), window) == "the other's"
 
 
 @pytest.mark.parametrize("window", [None, 100])

@@ -11,7 +11,7 @@ from ablate.data.mixture import Batch
 from ablate.model.config import ModelConfig
 from ablate.model.initialisation import initial_weights
 from ablate.train.config import Runtime, StageConfig
-from ablate.train.memory import training_memory
+from ablate.train.memory import fit_training
 from ablate.train.trainer import Trainer
 
 CPU = torch.device("cpu")
@@ -41,7 +41,7 @@ def test_the_estimate_is_near_the_measured_peak(precision, changes, checkpointin
     model, stage = replace(MODEL, **changes), StageConfig(1024, batch_tokens=1024)
     runtime = Runtime(activation_checkpointing=checkpointing)
     dtype = torch.float32 if precision == "fp32" else torch.bfloat16
-    estimate = sum(training_memory(model, stage, runtime, precision))
+    estimate = fit_training(model, stage, runtime, precision, None).peak_bytes
     ratio = estimate / measured_peak(model, stage, runtime, dtype)
     print(f"{precision} {changes} {checkpointing}: {ratio:.2f}")
     assert 0.9 <= ratio <= 1.3

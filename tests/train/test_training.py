@@ -222,7 +222,7 @@ def test_a_twelfth_shape_is_compiled_and_does_not_fall_back_to_eager(monkeypatch
     recording = partial(torch.compile, backend=lambda graph, _: graphs.append(graph) or graph)
     monkeypatch.setattr(torch, "compile", recording)
     compiled, block = (
-        optimise._compiled.__wrapped__("after_attention"),
+        optimise.compiled_half.__wrapped__("after_attention"),
         trainer_for().model.blocks[0],
     )
     for length in range(2, 14):

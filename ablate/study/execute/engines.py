@@ -44,7 +44,8 @@ def own_engine(
     device = resolve_device(runtime.device)
     dtype = compute_dtype(precision, device)
     decoder = build_model(model, lambda *which: weights(*which).to(device, dtype, copy=True))
-    return Engine(decoder, device, dtype, runtime.kernel, cache_bits if cache_bits < 16 else None)
+    bits = cache_bits if cache_bits < 16 else None
+    return Engine(decoder, device, dtype, runtime.kernel, bits, compile=runtime.compile)
 
 
 def outside_engine(

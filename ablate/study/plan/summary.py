@@ -13,7 +13,12 @@ from ablate_base.errors import require
 from ablate_base.files import Json
 from ablate_base.spelling import format_bytes
 
-_PRICES = ("flops", "peak_memory_bytes", "disk_bytes", "checkpoint_bytes")
+_PRICES = ("flops", "disk_bytes", "checkpoint_bytes")
+_LESS_TO_SCORE = "lower eval.lengths or eval.cache_bits, or use a larger card"
+_LESS_TO_TRAIN = (
+    "raise runtime.processes, lower runtime.micro_batch_tokens, or leave "
+    "runtime.activation_checkpointing at auto"
+)
 
 
 def summary_of(plan: Plan, card_name: str, mfu: float) -> Json:
@@ -22,6 +27,7 @@ def summary_of(plan: Plan, card_name: str, mfu: float) -> Json:
     require(0 < mfu <= 1, "--mfu is a share of the card's peak, such as 0.4")
     assert card is not None
     resources, work = resources_of(plan), work_of(plan, checks_files=True)
+    room = int(0.9 * card.memory_gb * 1e9)
     stages: list[Json] = []
     data_stages: list[Json] = []
     for key, status in work.statuses.items():
@@ -29,15 +35,16 @@ def summary_of(plan: Plan, card_name: str, mfu: float) -> Json:
             plan.stages[key],
             resources[key].cost.flops / (card.tflops * 1e12 * mfu) / 3600,
         )
-        row = _stage(stage, resources[key]) | {"state": status.state, "gpu_hours": hours}
+        row = _stage(stage, resources[key], room) | {"state": status.state, "gpu_hours": hours}
         (data_stages if stage.is_data else stages).append(row)
     warnings = flaws(plan) + ([] if work.damage else data_concerns(plan))
-    peak = max((each.cost.peak_memory_bytes or 0) * bool(each.gpus) for each in resources.values())
-    if peak > 0.9 * card.memory_gb * 1e9:
+    on_gpus = (stage for stage in stages if stage["resources"]["gpus"])
+    largest = max(on_gpus, key=lambda stage: stage["peak_memory_bytes"] or 0, default=None)
+    if largest and (peak := largest["peak_memory_bytes"] or 0) > room:
+        cure = _LESS_TO_SCORE if largest["kind"] == "eval" else _LESS_TO_TRAIN
         warnings.append(
-            f"A process needs about {format_bytes(peak)}, and the card has {card.memory_gb} GB; "
-            "raise runtime.processes or runtime.activation_checkpointing, or lower "
-            "runtime.micro_batch_tokens."
+            f"A process of {largest['name']} needs about {format_bytes(peak)}, and the card has "
+            f"{card.memory_gb} GB; {cure}."
         )
     sources = [*(run.evaluations[0].parent for run in plan.runs), *map(plan.stages.get, work.left)]
     fetched = (line for stage in sources if stage for line in stage.to_fetch(plan.root))
@@ -60,8 +67,8 @@ def summary_of(plan: Plan, card_name: str, mfu: float) -> Json:
     }
 
 
-def _stage(stage: Stage, resources: Resources) -> Json:
-    options = resources.options
+def _stage(stage: Stage, resources: Resources, room: int) -> Json:
+    options, peak = resources.options, resources.cost.peak_memory_bytes
     return {
         "kind": stage.kind,
         "name": stage.title,
@@ -69,6 +76,7 @@ def _stage(stage: Stage, resources: Resources) -> Json:
         "parent": stage.record()["parent"],
         "needs": [need.id for need in stage.needs],
         **{name: getattr(resources.cost, name) for name in _PRICES},
+        "peak_memory_bytes": stage.gpu_bytes(resources.runtime, room) if resources.gpus else peak,
         "resources": {
             "nodes": resources.nodes,
             "processes": resources.runtime.processes,

@@ -21,7 +21,7 @@ class Cost:
 
     flops: int = 0
     peak_memory_bytes: int | None = None
-    """Of one process, in training."""
+    """Of one process that trains on a CPU."""
     disk_bytes: int = 0
     """What stays once the stage is done."""
     checkpoint_bytes: int = 0
@@ -105,6 +105,10 @@ class Stage:
     def cost(self, runtime: Runtime, start: int = 0) -> Cost:
         """From the point `start` of its course."""
         return Cost()
+
+    def gpu_bytes(self, runtime: Runtime, room: int) -> int | None:
+        """One process's peak on a GPU that has `room` for it."""
+        return None
 
     def runtime_within(self, offered: Runtime) -> Runtime:
         """What it takes of the devices that the study offers a job."""

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from ablate.model.accounting import forward_flops, kv_cache_bytes
+from ablate.infer.batching import pass_bytes
+from ablate.model.accounting import forward_flops, kv_cache_bytes, parameter_count
 from ablate.model.config import ModelConfig
 from ablate.model.folders import is_ours
 from ablate.study.identity.editions import Edition, names_of
@@ -157,10 +158,20 @@ class Evaluation(Stage):
             return Cost(host_bytes=4 * size, is_complete=False)
         held = WEIGHT_BYTES * (self.parent.parameters or 0)
         if runtime.device == "cpu":
-            lengths = [*self.lengths, *(exam.items.questions.length for exam in self.exams)]
-            held += 4 * kv_cache_bytes(model, max(lengths), 32)
+            held += 4 * kv_cache_bytes(model, self._longest, 32)
         has_helpers = self.controls or self.grading.graders.nli or self.grading.graders.judge
         return Cost(self._flops, host_bytes=held, is_complete=not has_helpers)
+
+    def gpu_bytes(self, runtime: Runtime, room: int) -> int | None:
+        """For the longest item alone. Batches take whatever room is left."""
+        if not (model := self.parent.model):
+            return None
+        cache = kv_cache_bytes(model, self._longest, self.settings.cache_bits)
+        return 2 * parameter_count(model) + cache + pass_bytes(model, self._longest)
+
+    @property
+    def _longest(self) -> int:
+        return max([*self.lengths, *(exam.items.questions.length for exam in self.exams)])
 
     @cached_property
     def _flops(self) -> int:

@@ -15,7 +15,7 @@ from ablate.study.plan.stages.tokens import Data
 from ablate.study.store.keys import key_of
 from ablate.study.store.root import MODEL, RunRoot
 from ablate.train.config import Runtime, StageConfig
-from ablate.train.memory import training_memory
+from ablate.train.memory import fit_training
 from ablate_base.files import Json
 from ablate_base.spelling import format_length
 
@@ -190,11 +190,15 @@ class Training(ModelStage):
         parameters, rows = parameter_count(model), (self.stop_step - start) * settings.rows_per_step
         return Cost(
             rows * training_flops(model, [settings.length]),
-            sum(training_memory(model, settings, runtime, self.precision)),
+            fit_training(model, settings, runtime, self.precision, None).peak_bytes,
             (WEIGHT_BYTES + _CHECKPOINT_BYTES * self.can_continue) * parameters,
             _CHECKPOINT_BYTES * (runtime.keep_checkpoints + 1) * parameters,
             host_bytes=2 * WEIGHT_BYTES * parameters,  # The first rank gathers and saves them.
         )
+
+    def gpu_bytes(self, runtime: Runtime, room: int) -> int:
+        model, settings = self.trained_model, self.settings
+        return fit_training(model, settings, runtime, self.precision, room).peak_bytes
 
     def runtime_within(self, offered: Runtime) -> Runtime:
         return offered

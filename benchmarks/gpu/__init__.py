@@ -1,0 +1,1 @@
+"""Cases at real size, which need a GPU, torch and transformers, and nothing to download."""
