@@ -14,7 +14,8 @@ test-slow: .venv/installed
 
 # With the machine's own Python: it needs only torch, transformers and pytest.
 test-gpu:
-	$(PYTHON) -m pytest -q -m gpu tests/model/test_attention.py tests/train tests/infer
+	$(PYTHON) -m pytest -q -m gpu tests/model/test_attention.py tests/train tests/infer \
+		tests/study/test_gpu.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -152,9 +152,10 @@ def _long_choice(random: Random, size: int, tail: int, cluster: str) -> list[Rec
         options = [place, *random.sample([other for other in places if other != place], 3)]
         random.shuffle(options)
         grading = {"candidates": [list(pair) for pair in zip("ABCD", options, strict=True)]}
-        # A small model's likelihood of a letter says nothing, so the ideal reply is the place.
+        # The options give the place away, so the ideal reply states the fact that links to it.
+        fact = next(part["text"] for part in record.parts if part["text"].endswith(f" {place}."))
         choices.append(
-            replace(as_choice(record, options, place), grading=grading, gold=place, needle=place)
+            replace(as_choice(record, options, place), grading=grading, gold=fact, needle=place)
         )
     return choices
 

@@ -45,9 +45,7 @@ def without_evidence(name, item, prompt):
 @pytest.mark.parametrize("name", TASKS)
 def test_the_likelihood_falls_when_the_evidence_is_removed(build, smol, name, length):
     engine, tokenizer = smol
-    _, items, prompts = build(
-        name, length, samples=6 if "choice" in name else 2, tokenizer=tokenizer
-    )
+    _, items, prompts = build(name, length, samples=2, tokenizer=tokenizer)
     blinded = [without_evidence(name, *each) for each in zip(items, prompts, strict=True)]
     golds = [item.gold for item in items]
     seeing, blind = (

@@ -5,8 +5,10 @@ import os
 import shutil
 import subprocess
 import sys
+import zlib
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -15,7 +17,8 @@ import torch.nn.functional as F
 import ablate as package
 import evals.kinds.replies
 import evals.sources.toy
-from ablate.data import mixture, store
+from ablate.data import mixture
+from ablate.data.building import whole
 from ablate.data.tokenizer import Tokenizer
 from ablate.infer.engine import Engine
 from ablate.model import conversion, initialisation, layers, projections, rope
@@ -172,7 +175,7 @@ def harsher(kind, *rest, score=evals.kinds.replies.score_reply):
             {"eval"},
         ),
         (
-            wrapped(store, "_held_out", lambda held: held[::-1]),
+            (whole, "zlib", SimpleNamespace(crc32=zlib.adler32)),
             "tokenising",
             {"pretrain", "convert", "uptrain", "extend", "eval"},
         ),

@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from ablate.study.execute import data, engines
+from ablate.data.building.parts import Part
+from ablate.study.execute import engines
 from ablate.study.launch import driver
 from analysis import Analysis
 
@@ -81,11 +82,11 @@ def test_a_corpus_that_changes_while_it_is_tokenised_leaves_no_store(ablate, mon
     corpus = ablate.folder / "own.txt"
     corpus.write_text("|".join(f"text {n}" for n in range(99)))
 
-    def documents(source, read=data.documents_of):
+    def changed_then_run(part, encoder, run=Part.run):
         corpus.write_text(corpus.read_text() + "|more")
-        return read(source)
+        run(part, encoder)
 
-    monkeypatch.setattr(data, "documents_of", documents)
+    monkeypatch.setattr(Part, "run", changed_then_run)
     own = ("sources.own.files=own.txt", "sources.own.separator='|'", "pretrain.mixture=[own]")
     assert "source own changed" in ablate("run", "micro", *own, code=2).err
     assert len(list(ablate.folder.glob("runs/micro/data/tokens/*"))) == 1  # The toy's.

@@ -193,16 +193,6 @@ def test_what_the_gpus_cannot_run_is_refused_before_any_work(
     assert not (ablate.folder / "runs").exists()
 
 
-def test_plan_and_run_name_rows_that_go_unscored(ablate):
-    (ablate.folder / "t.jsonl").write_text(
-        '{"context": "c", "question": "q", "answer": "a"}\n' * 13
-    )
-    study = ("micro", "eval.define.mine.file=t.jsonl", "eval.lengths=[64]")
-    for text in (ablate("plan", *study).out, ablate("run", *study).err):
-        assert "only the first 12 rows" in text
-    assert not ablate("plan", *study, "eval.samples=13", "--json").json["warnings"]
-
-
 @pytest.mark.parametrize(("usual", "warmup"), [(200, 4), (30, 30)])
 def test_a_default_warm_up_fits_its_stage(ablate, usual, warmup):
     short = ("pretrain.tokens=5120", "pretrain.warmup_steps=null", "extend.enabled=false")

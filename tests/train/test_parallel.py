@@ -1,6 +1,7 @@
 """Several gloo processes against one."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import pytest
@@ -46,10 +47,12 @@ LAYOUTS = {
 }
 
 
-def run(folder, model, world=ALONE, steps=4, resume=None, dtype=torch.float32, **layout):
+def run(
+    folder, model, world=ALONE, steps=4, resume=None, dtype=torch.float32, device=CPU, **layout
+):
     mixture = Mixture([Ingredient("a")], {"a": TokenStore(folder / "store")}, 32, True, "0")
     runtime = Runtime(peak_tflops=1, **layout)
-    trainer = Trainer(MODELS[model], initial_weights("0"), STAGE, runtime, CPU, dtype, world)
+    trainer = Trainer(MODELS[model], initial_weights("0"), STAGE, runtime, device, dtype, world)
     assert not resume or load_newest_checkpoint(trainer, folder / resume)
     rows = []
     train(trainer, mixture, steps, folder / "unused", rows.append)
@@ -86,3 +89,26 @@ def test_many_processes_match_one_and_checkpoints_pass_between_them(size, tmp_pa
     second_half = alone["gqa"] | {"losses": alone["gqa"]["losses"][2:]}
     for resumed in (results["resumed"], run(tmp_path, "gqa", resume="from many")[1]):
         torch.testing.assert_close(resumed, second_half, atol=2e-5, rtol=1e-5)
+
+
+def gpu_rank_main(rank, folder, port):
+    """NCCL refuses two ranks on one card, where gloo carries the tensors instead."""
+    cards = torch.cuda.device_count()
+    torch.cuda.set_device(device := torch.device("cuda", rank % cards))
+    world = World.join(rank, 2, device if cards > 1 else CPU, f"tcp://127.0.0.1:{port}")
+    on_gpu = partial(run, folder, "gqa", world, dtype=torch.bfloat16, device=device)
+    losses = {name: on_gpu(**layout)[1]["losses"] for name, layout in LAYOUTS[2].items()}
+    save_checkpoint(on_gpu(steps=2)[0], folder / "half")
+    losses["resumed"] = on_gpu(resume="half", compile=True)[1]["losses"]
+    if world.is_first:
+        torch.save(losses, folder / "losses.pt")
+    world.leave()
+
+
+@pytest.mark.gpu
+def test_two_gpu_processes_match_one_cpu_process(tmp_path):
+    store_of(tmp_path / "store", [f"{n} times {n} is {n * n}; " * 2 for n in range(50)])
+    mp.start_processes(gpu_rank_main, (tmp_path, get_free_port()), 2, start_method="spawn")
+    expected = run(tmp_path, "gqa")[1]["losses"]
+    for name, losses in torch.load(tmp_path / "losses.pt").items():
+        assert losses == pytest.approx(expected[2 * (name == "resumed") :], abs=0.02), name
