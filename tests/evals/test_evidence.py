@@ -36,8 +36,11 @@ def without_evidence(name, item, prompt):
         answers = [number for number, label in item.answers.items() if label]
     elif name == "synthetic_summary":
         answers = [deed for _, deed, _ in item.grading["facts"]]
-    elif name == "synthetic_long_choice":
-        return prompt.replace(f"settled in {long_qa(prompt)}", "settled in peace")
+    elif name == "synthetic_long_choice":  # The options keep the answer, so both facts go.
+        thing = re.findall(r"who took the (\w+)", prompt)[-1]
+        demos, story = prompt.split("Story:")
+        facts = rf"(took the {thing}|settled in {long_qa(prompt)})\."
+        return f"{demos}Story:{re.sub(facts, 'slept late.', story)}"
     return re.sub(rf"\b({'|'.join(answers)})\b", "nothing", prompt)
 
 
@@ -45,7 +48,9 @@ def without_evidence(name, item, prompt):
 @pytest.mark.parametrize("name", TASKS)
 def test_the_likelihood_falls_when_the_evidence_is_removed(build, smol, name, length):
     engine, tokenizer = smol
-    _, items, prompts = build(name, length, samples=2, tokenizer=tokenizer)
+    _, items, prompts = build(
+        name, length, samples=6 if "choice" in name else 2, tokenizer=tokenizer
+    )
     blinded = [without_evidence(name, *each) for each in zip(items, prompts, strict=True)]
     golds = [item.gold for item in items]
     seeing, blind = (
