@@ -80,8 +80,8 @@ def _fields(task: Task, row: Row) -> Row:
 
 
 def _record(task: Task, fields: Row, place: str) -> Record:
-    own = {name: value for name, value in fields.items() if _is_label(name, value)}
-    fields = {name: as_list(value) if name in _LISTS else value for name, value in fields.items()}
+    own = {name: _trimmed(value) for name, value in fields.items() if _is_label(name, value)}
+    fields = {name: _trimmed(as_list(v)) if name in _LISTS else v for name, v in fields.items()}
     context = fields.pop("context", None)
     parts = context if isinstance(context, list) else [context]
     if not context or not all(isinstance(part, str | dict) for part in parts):
@@ -99,6 +99,13 @@ def _record(task: Task, fields: Row, place: str) -> Record:
         grading={"keypoints": fields["keypoints"]} if "keypoints" in fields else {},
         own=own,
     )
+
+
+def _trimmed(value: Any) -> Any:
+    """A space around an answer would change its tokens, and around a label its slice."""
+    if isinstance(value, list):
+        return list(map(_trimmed, value))
+    return value.strip() if isinstance(value, str) else value
 
 
 def _is_label(name: str, value: Any) -> bool:

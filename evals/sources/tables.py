@@ -130,6 +130,7 @@ def _separated(path: Path, is_header: Callable[[list[str]], bool]) -> Iterator[R
     # stray quotation mark, which would swallow rows.
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     options |= {"engine": "python", "chunksize": _BATCH_ROWS}
+    options["skipinitialspace"] = any(name.startswith(" ") for name in names)
     with pd.read_csv(path, sep=separator, **options) as batches:
         for batch in batches:
             rows = (map(_Cell, row) for number, *row in batch.fillna("").itertuples() if number)

@@ -31,6 +31,10 @@ TABLE = pd.DataFrame(ROWS)
 CHOICE = {"context": "c", "question": "q", "choices": ["Rome", "Oslo", "La Paz"]}
 
 
+def spaced_line(row):
+    return "\n" + ", ".join('"' + str(cell).replace('"', '""') + '"' for cell in row.values())
+
+
 @pytest.fixture
 def own(build, tmp_path):
     def task_items_and_texts(rows, name="t.jsonl", length=200, **changes):
@@ -51,6 +55,8 @@ def own(build, tmp_path):
         ("t.json", json.dumps(ROWS, indent=2)),
         ("t.csv", TABLE.to_csv(index=False) + "\n,,\n"),
         ("T.CSV", "\ufeff" + TABLE.rename(columns=str.title).to_csv(sep=";")),
+        ("t.json", json.dumps([row | {"answer": f" {row['answer']} "} for row in ROWS])),
+        ("t.csv", ", ".join(TABLE) + "".join(map(spaced_line, ROWS))),
         ("t.tsv", TABLE.assign(answer=[["11"], ["22"]]).to_csv(sep="\t", index=False)),
         ("t.parquet", TABLE.assign(answer=[[11.0], [22.0]], id=None).to_parquet()),
     ],
