@@ -6,7 +6,7 @@ defaults:
   - eval: none
 
 start: {model: HuggingFaceTB/SmolLM2-135M}
-model: {window: 512}
+model: {window: 1k}
 sources:
   train: {files: "${ablate.stdlib:}/*.py", validation_share: 5%}
 extend:

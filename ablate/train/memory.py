@@ -78,6 +78,7 @@ def _token_bytes(
     else:
         norms = 2 * (8 + size) * model.width + 8 * normed_heads
         mlp = 4 * size * model.mlp_width
-    layer = kernel + norms + mlp
+    latents = 2 * size * ((model.latent_rank or 0) + (model.latent_query_rank or 0))
+    layer = kernel + norms + latents + mlp
     kept = {"none": layer, "selective": 4 * model.width + kernel, "full": 4 * model.width}
     return sum(kept[level] for level in recomputed) + layer + 2 * size * model.mlp_width

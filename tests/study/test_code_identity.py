@@ -279,9 +279,7 @@ def test_edits_to_the_files_between_commands(ablate):
     assert not newly_run(
         "ablate/model/layers.py", "F.silu(self.gate(x))", "(g := self.gate(x)) * g.sigmoid()"
     )
-    assert newly_run("evals/metrics.py", "gold.lower() in output.lower()", "gold in output") == {
-        "eval"
-    }
+    assert newly_run("evals/metrics.py", "gold.lower() in text.lower()", "gold in text") == {"eval"}
     assert newly_run("ablate/model/layers.py", "g.sigmoid()", "(g > 0)") == {
         "pretrain",
         "extend",

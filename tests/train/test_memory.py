@@ -53,3 +53,54 @@ def test_memory_grows_with_length_and_not_with_its_square():
         measured_peak(model, StageConfig(n, batch_tokens=n), Runtime()) for n in (2048, 4096)
     )
     assert long < 2.1 * short
+
+
+def saved_bytes(model, length):
+    """Of all that a compiled forward pass keeps for the backward one."""
+    stage, storages = StageConfig(length, batch_tokens=length), {}
+    trainer = Trainer(
+        model, initial_weights("0"), stage, Runtime(compile=True), CPU, torch.bfloat16
+    )
+
+    def note(tensor):
+        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    tokens = np.arange(length) % model.vocab_size
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        trainer.step([Batch(tokens, tokens, (length,))])
+    return sum(storages.values()), trainer.fit.peak_bytes
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "changes",
+    [{"kv_heads": 1}, {"norm_order": "post", "qk_norm": "layerwise"}, {"latent_rank": 32}],
+    ids=str,
+)
+def test_the_estimate_of_a_compiled_layer_is_near_what_it_keeps(changes):
+    one, two = (
+        saved_bytes(replace(MODEL, layers=n, window_ratio=0, **changes), 8192) for n in (1, 2)
+    )
+    kept, estimate = np.subtract(two, one)
+    print(f"{changes}: {estimate / kept:.2f}")
+    assert 1 <= estimate / kept <= 1.25
+
+
+ONE_BILLION = ModelConfig(49152, 2048, 16, 16, 128, 4, 6528)
+
+
+@pytest.mark.parametrize(
+    ("length", "gigabytes", "rows", "levels"),
+    [
+        (8192, 72, 4, {"none"}),
+        (8192, 36, 1, {"none"}),
+        (65_536, 72, 1, {"selective", "none"}),
+        (65_536, 40, 1, {"full", "selective"}),
+    ],
+)
+def test_auto_shrinks_the_pass_before_it_recomputes_a_layer(length, gigabytes, rows, levels):
+    runtime = Runtime(compile=True, micro_batch_tokens=32_768)
+    fit = fit_training(ONE_BILLION, StageConfig(length), runtime, "bf16", gigabytes * 10**9)
+    assert (fit.layout.rows_per_pass, set(fit.recomputed)) == (rows, levels)
+    assert fit.peak_bytes <= gigabytes * 10**9
