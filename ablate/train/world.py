@@ -5,14 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 import torch.distributed as dist
 
 from ablate_base.files import atomically
-
-T = TypeVar("T")
 
 # One rank may judge or write for hours while the others wait. A dead peer is seen at once.
 _PATIENCE = timedelta(hours=24)
@@ -44,18 +42,18 @@ class World:
     def is_first(self) -> bool:
         return self.rank == 0
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every rank's value. It is also a barrier."""
         values = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value, self.control)
         return values
 
-    def on_first(self, action: Callable[[], T]) -> T:
+    def on_first[T](self, action: Callable[[], T]) -> T:
         """Only the first rank acts. All wait for it, and get its result."""
         return self.gather(action() if self.is_first else None)[0]  # type: ignore[return-value]
 
-    def share_of(self, things: Sequence[T]) -> Sequence[T]:
+    def share_of[T](self, things: Sequence[T]) -> Sequence[T]:
         """This rank's consecutive part."""
         count = len(things)
         return things[count * self.rank // self.size : count * (self.rank + 1) // self.size]

@@ -59,7 +59,7 @@ class Perplexity(Kind):
                 for start, end in order.find_key_spans(text[: offsets[-1, 1]]):
                     is_key |= (offsets[:, 0] >= start) & (offsets[:, 1] <= end)
                 grading["key_positions"] = (np.flatnonzero(is_key) + len(tokenizer.prefix)).tolist()
-                key_tokens += is_key.sum()
+                key_tokens += int(is_key.sum())
             prompt = tokenizer.prefix + tokens
             yield (
                 Item(

@@ -5,13 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
-from typing import Any, TypeVar
+from typing import Any
 
 from evals.assets import Asset
 from evals.protocols import Tokenizer
 from evals.task import Record, Task
-
-T = TypeVar("T")
 
 DEPTHS = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 
@@ -38,7 +36,7 @@ class Request:
         options = sorted(self.task.options.items())
         return Random(repr((self.task.source, options, purpose)))
 
-    def sample(self, keys: Iterable[T], count: int | None = None) -> list[T]:
+    def sample[T](self, keys: Iterable[T], count: int | None = None) -> list[T]:
         """A fixed random choice of distinct keys. A larger sample contains a smaller one."""
         ranked = sorted(set(keys), key=rank_of)
         return ranked[: self.task.samples if count is None else count]
@@ -75,7 +73,7 @@ def texts(lines: Iterable[str]) -> list[dict[str, Any]]:
     return [{"text": line} for line in lines]
 
 
-def place_at(filler: Sequence[T], placed: Sequence[tuple[float, T]], tail: int = 0) -> list[T]:
+def place_at[T](filler: Sequence[T], placed: Sequence[tuple[float, T]], tail: int = 0) -> list[T]:
     """Insert each thing at its depth: 0 is before all the filler, and 1 just before its `tail`.
 
     The tail is at most half of the whole, so that a short context still has depths.
@@ -96,7 +94,7 @@ def uuid(random: Random) -> str:
     return "-".join(digits[a:b] for a, b in ((0, 8), (8, 12), (12, 16), (16, 20), (20, 32)))
 
 
-def distinct(draw: Callable[[], T], count: int) -> list[T]:
+def distinct[T](draw: Callable[[], T], count: int) -> list[T]:
     found: dict[T, None] = {}
     while len(found) < count:
         found[draw()] = None

@@ -15,7 +15,6 @@ from evals.sources.base import (
     DEPTHS,
     Generated,
     Request,
-    T,
     distinct,
     invented_names,
     invented_words,
@@ -39,7 +38,7 @@ def _at_each_depth(asked: list[str], filler: list[str], tail: int) -> list[str]:
     return place_at(filler, list(zip(DEPTHS, asked, strict=True)), tail)
 
 
-def _scattered(random: Random, things: list[T], filler: list[T], tail: int) -> list[T]:
+def _scattered[T](random: Random, things: list[T], filler: list[T], tail: int) -> list[T]:
     return place_at(filler, [(random.random(), thing) for thing in things], tail)
 
 

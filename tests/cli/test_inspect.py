@@ -1,6 +1,4 @@
 import json
-import os
-import shutil
 import subprocess
 import sys
 
@@ -148,12 +146,7 @@ main()"""
         )
 
 
-@pytest.mark.parametrize("version", ["3.11", "3.12", "3.13", "3.14"])
-def test_help_works_on_every_declared_python(version):
-    """Help needs no library, so any interpreter that is installed can try it."""
-    python, environment = f"python{version}", os.environ | {"PYENV_VERSION": version}
-    if not shutil.which(python) or subprocess.call([python, "-V"], env=environment):
-        pytest.skip(f"needs {python}")
+def test_help_needs_no_library():
     for command in ("", "run", "report"):
-        arguments = [python, "-m", "ablate", *command.split(), "--help"]
-        assert b"usage: ablate" in subprocess.check_output(arguments, env=environment)
+        arguments = [sys.executable, "-S", "-m", "ablate", *command.split(), "--help"]
+        assert b"usage: ablate" in subprocess.check_output(arguments)

@@ -39,7 +39,9 @@ def write_store(
             lengths = np.array(list(filter(None, writer.ledger.lengths)), np.int64)
             require(len(lengths), "the source has no text; check text_field and min_characters")
             tokens.seek(0)
-            checksums = np.array([zlib.crc32(tokens.read(n * dtype.itemsize)) for n in lengths])
+            checksums = np.array(
+                [zlib.crc32(tokens.read(n * dtype.itemsize)) for n in lengths.tolist()]
+            )
             record = {"dtype": dtype.str, "has_loss_mask": masks.tell() > 0}
         share = source.validation_share
         held_out = (checksums <= np.quantile(checksums, share, method="lower")) & (share > 0)

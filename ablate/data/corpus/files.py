@@ -2,7 +2,6 @@
 
 import glob
 import re
-import sys
 from collections.abc import Iterable
 from importlib import import_module
 from pathlib import Path, PurePath
@@ -11,7 +10,7 @@ from typing import IO, NamedTuple
 from ablate.data.config import Source
 from ablate_base.errors import UsageError, require
 
-_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+_ZSTD = "compression.zstd"
 # Each of these modules raises on a stream that is cut short.
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zst": _ZSTD, ".zstd": _ZSTD}
 _TEXT = """

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from ablate.data.config import HubData, Source
 from ablate.data.corpus.files import suffix_format
@@ -13,7 +13,6 @@ from ablate_base.errors import UsageError, first_line
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 RETRY_SECONDS: tuple[float, ...] = (1, 2, 4, 8, 15, 30, 60, 60, 120, 300)
 
@@ -69,7 +68,7 @@ def read_shard(shard: Shard, source: Source) -> Iterator[Document]:
         yield from read_stream(stream, PurePosixPath(name), str(_own_format(name)), source)
 
 
-def patiently(hub: HubData, work: Callable[[], T], is_first_contact: bool = False) -> T:
+def patiently[T](hub: HubData, work: Callable[[], T], is_first_contact: bool = False) -> T:
     """For ten minutes. At first contact the name or the network may be wrong, so only an outage
     that the hub itself reports is waited out."""
     for pause in (*RETRY_SECONDS, None):

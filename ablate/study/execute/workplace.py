@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
 
 from ablate.data.tokenizer import Tokenizer
 from ablate.model.folders import WEIGHTS_FILE
@@ -19,8 +18,6 @@ from ablate.train.world import World
 from ablate_base.errors import DamagedError
 from ablate_base.files import Json, atomically, remove_partial
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
 class Workplace:
@@ -32,7 +29,7 @@ class Workplace:
     on_step: Callable[[Json], None]
     should_stop: Callable[[], bool]
 
-    def until_stopped(self, things: Iterable[T]) -> Iterator[T]:
+    def until_stopped[T](self, things: Iterable[T]) -> Iterator[T]:
         for thing in things:
             yield thing
             if self.should_stop():

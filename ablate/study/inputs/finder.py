@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import wraps
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ablate.data.config import Source, TokenizerConfig
 from ablate.study.inputs.controls import Control
@@ -22,12 +22,10 @@ from evals.kinds import kind_of
 from evals.sources.ruler_files import ruler_tasks
 from evals.task import Task
 
-T = TypeVar("T")
 
-
-def _once(method: Callable[..., T]) -> Callable[..., T]:
+def _once[T](method: Callable[..., T]) -> Callable[..., T]:
     @wraps(method)
-    def once(self: "Finder", *arguments: object) -> T:
+    def once[T](self: "Finder", *arguments: object) -> T:
         return self.remembered((method.__name__, arguments), lambda: method(self, *arguments))
 
     return once
@@ -42,7 +40,7 @@ class Finder:
     download: bool
     found: dict[str, Any] = field(default_factory=dict)
 
-    def remembered(self, arguments: object, find: Callable[[], T]) -> T:
+    def remembered[T](self, arguments: object, find: Callable[[], T]) -> T:
         """By the arguments' repr, since settings hold dicts and so have no hash."""
         if (key := repr(arguments)) not in self.found:
             self.found[key] = find()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ablate.study.identity.sources import computing_digest
 from ablate.study.plan.run import Run
@@ -17,8 +17,6 @@ from ablate.study.store.root import RunRoot, relative_to
 from ablate.study.store.studies import Graph
 from ablate_base.files import Json
 from evals.assets import Asset
-
-S = TypeVar("S", bound=Stage)
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class Plan:
         """Each comes after those that it needs."""
         return stages_of(self.runs)
 
-    def stages_like(self, kind: type[S]) -> Iterator[S]:
+    def stages_like[S: Stage](self, kind: type[S]) -> Iterator[S]:
         return (stage for stage in self.stages.values() if isinstance(stage, kind))
 
     @cached_property
