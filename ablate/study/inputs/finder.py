@@ -25,7 +25,7 @@ from evals.task import Task
 
 def _once[T](method: Callable[..., T]) -> Callable[..., T]:
     @wraps(method)
-    def once[T](self: "Finder", *arguments: object) -> T:
+    def once(self: "Finder", *arguments: object) -> T:
         return self.remembered((method.__name__, arguments), lambda: method(self, *arguments))
 
     return once
