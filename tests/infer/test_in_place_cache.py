@@ -1,12 +1,18 @@
 """The GPU's cache. Without a GPU, Triton's interpreter runs its kernels in fp32."""
 
+import re
+
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 from ablate.infer.caches import select
 from ablate.infer.caches.contract import Row
 from ablate.infer.caches.padded import PaddedCache
+from ablate.infer.decode import DecodeBatch
 from ablate.infer.engine import Engine
+from ablate.infer.prefill import Context, Extension, Prefiller
 from ablate.infer.quantise import Codec
 from ablate.model.attention.contract import Spans
 from ablate.model.config import ModelConfig
@@ -70,6 +76,41 @@ def test_a_shared_context_is_neither_copied_nor_read_for_each_row():
     pieces = [in_place.Piece(*piece) for piece in cache._work.pieces.tolist()]
     assert [piece.tokens for piece in pieces] == [64, 1, 1, 1, 1]
     assert (pieces[0].keys, pieces[0].values) == (prefix[0].data_ptr(), prefix[1].data_ptr())
+
+
+class Launches(TorchDispatchMode):
+    """Each operation and kernel with what a CUDA graph would fix: shapes and plain arguments."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def note(self, *call):
+        self.seen.append(tree_map_only(torch.Tensor, lambda tensor: tensor.shape, call))
+
+    def __getitem__(self, grid):
+        return lambda *arguments, **options: self.note(grid, arguments, options)
+
+    def __torch_dispatch__(self, operation, _, arguments=(), options=None):
+        self.note(str(operation), arguments, options)
+        return operation(*arguments, **(options or {}))
+
+
+@pytest.mark.parametrize("config", ARCHITECTURES[1:])
+def test_every_step_after_the_first_launches_the_same_and_reads_nothing_back(config, monkeypatch):
+    model, launches, steps = lively_model(config).requires_grad_(False), Launches(), []
+    for kernel in ("attend_to_pieces", "merge_pieces"):
+        monkeypatch.setattr(in_place, kernel, launches)
+    prompts = [Extension(Context.empty(model), list(range(length)), 0) for length in (6, 20)]
+    contexts, _ = Prefiller(model, naive_attention, 64, Codec(8)).extend(prompts)
+    batch = DecodeBatch(model, contexts, 5, Codec(8), in_place.InPlaceCache)
+    for tokens in random_tokens(10).view(5, 2):
+        with launches:
+            batch.step(tokens)
+        steps.append(launches.seen)
+        launches.seen = []
+    assert steps[1] == steps[4]
+    assert not re.search("local_scalar|lift_fresh|nonzero", str(steps[1]))
 
 
 class WindowOneTooWide(PaddedCache):

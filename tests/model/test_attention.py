@@ -147,6 +147,27 @@ def test_torch_varlen_call_fits_the_installed_signature():
     assert output.shape == query.shape
 
 
+@pytest.mark.parametrize(
+    ("lengths", "padded"), [((2048, 2048), [2048]), ((2049, 5000), [2176, 5120])]
+)
+def test_cudnn_pads_documents_to_few_lengths_and_changes_no_output(monkeypatch, lengths, padded):
+    operator, seen = torch.ops.aten._scaled_dot_product_cudnn_attention, []
+
+    def on_the_cpu(query, key, value, *options):
+        operator(*(tensor.to("meta") for tensor in (query, key, value)), *options)
+        seen.append(query.shape[2])
+        causal = {"is_causal": options[3], "enable_gqa": True}
+        return [torch.nn.functional.scaled_dot_product_attention(query, key, value, **causal)]
+
+    monkeypatch.setattr(torch.ops.aten, "_scaled_dot_product_cudnn_attention", on_the_cpu)
+    torch.manual_seed(0)
+    inputs = [torch.randn(sum(lengths), heads, 8) for heads in (2, 1, 1)]
+    arguments = *inputs, Spans.of(lengths, CPU), None
+    actual = cudnn_kernel(otherwise=None)(*arguments)
+    torch.testing.assert_close(actual, blockwise.blockwise_attention(*arguments))
+    assert seen == padded
+
+
 def broken_import():
     raise ImportError("undefined symbol: _ZN3c10")
 

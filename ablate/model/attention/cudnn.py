@@ -1,7 +1,8 @@
 """cuDNN attention, which ships with torch and uses Hopper's instructions, where documents allow.
 
-torch gives it neither windows nor cached keys, and it builds a plan for each new shape. So it takes
-long documents in global layers, padded to a few lengths, and another kernel takes the rest.
+torch gives it neither windows nor cached keys, and builds a plan for each new shape, even through
+`varlen_attn`. So it takes long documents in global layers, padded to a few lengths, and another
+kernel takes the rest.
 """
 
 from itertools import groupby

@@ -56,7 +56,7 @@ def torch_varlen_kernel() -> Kernel:
             key,
             value,
             spans.query_offsets,
-            spans.key_offsets,
+            spans.key_offsets,  # Given one tensor twice, torch would plan each packing in cuDNN.
             max(spans.query_lengths),
             max(spans.key_lengths),
             # There is no causal flag: a right bound of 0 is what makes it causal.

@@ -17,7 +17,7 @@ from ablate_base.errors import UsageError
 
 log = logging.getLogger(__name__)
 
-# Fastest first. docs/performance.md has the rates.
+# Fastest first, by their authors' figures. `python -m benchmarks gpu_kernels` times them.
 KERNELS: dict[str, tuple[str, Callable[[], Kernel]]] = {
     "flash4": ("cuda", partial(flash_attn_kernel, 4)),
     "flash3": ("cuda", partial(flash_attn_kernel, 3)),
@@ -57,12 +57,11 @@ def select_kernel(
         if device_type != device.type:
             refusals.append(f"{name} runs only on {device_type}")
             continue
+        trials = [*_TRIALS, _LONG_TRIAL] if name == "cudnn" else _TRIALS
         try:
             kernel = load()
             with deterministic(is_deterministic):
-                for queries, keys, window in (
-                    [*_TRIALS, _LONG_TRIAL] if name == "cudnn" else _TRIALS
-                ):
+                for queries, keys, window in trials:
                     _try_out(kernel, Spans(queries, keys, device), window, dtype, head_dim)
         except Exception as error:  # A mismatched wheel or an old GPU can raise anything.
             refusals.append(f"{name}: {type(error).__name__}: {error}".splitlines()[0])

@@ -132,8 +132,8 @@ def _reason(error: Exception) -> str:
         return str(error).partition("\n")[0]
     if "out of memory" in str(error).lower():
         return (
-            "out of memory; lower runtime.micro_batch_tokens, or raise "
-            "runtime.activation_checkpointing or runtime.processes"
+            "out of memory; lower runtime.micro_batch_tokens, raise runtime.processes, or set "
+            "runtime.activation_checkpointing to selective or full"
         )
     # NCCL names the cause on a later line.
     return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
