@@ -6,7 +6,7 @@ defaults:
   - eval: none
 
 start: {model: HuggingFaceTB/SmolLM2-135M}
-model: {window: 1k}
+model: {window: 512}
 sources:
   train: {files: "${ablate.stdlib:}/*.py", validation_share: 5%}
 extend:
