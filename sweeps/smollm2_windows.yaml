@@ -12,7 +12,7 @@ sources:
 extend:
   length: 2k
   batch_tokens: 2k
-  tokens: 6144
+  tokens: 4096
   lr: 5e-5
   mixture: [{source: train, min_length: 2k}]
 eval:
