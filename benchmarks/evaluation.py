@@ -54,7 +54,8 @@ def _items(
     [task] = resolve_tasks([name], {name: {"new_tokens": 20}}, samples=6 * contexts)
     by_context: dict[str, list[tuple[Item, str]]] = {}
     for item, text in kind_of(task).build(Order(Prompter(task, tokenizer, length), Path())):
-        by_context.setdefault(item.cluster, []).append((item, text))
+        # Without the room that a long answer gets, so that both sides decode as many tokens.
+        by_context.setdefault(item.cluster, []).append((replace(item, new_tokens=None), text))
     return task, [
         each for group in list(by_context.values())[:contexts] for each in group[:questions]
     ]
